@@ -4,11 +4,11 @@ from opslib.errors import NotCleanError, OpsError, ReadError, StepOrderError, St
 
 # Lazy, because the launcher needs no job class and pandas is slow to import.
 lazy from opslib.extract.dataframes import read_records, read_rows
-lazy from opslib.jobs.backfill.job import Backfill
+lazy from opslib.jobs.backfill import Backfill
 lazy from opslib.jobs.doctor.job import Doctor
 lazy from opslib.jobs.investigate.job import Investigate
-lazy from opslib.jobs.reconcile.job import Reconcile
-lazy from opslib.jobs.repair.job import Repair
+lazy from opslib.jobs.reconcile import Reconcile
+lazy from opslib.jobs.repair import Repair
 lazy from opslib.jobs.repush.job import Repush
 lazy from opslib.jobs.undo.job import Undo
 

@@ -19,7 +19,6 @@ from pydantic_core import PydanticKnownError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opslib.errors import UsageError
-from opslib.redaction import redact_secrets, strip_quotes
 
 SQLITE_PREFIX = "sqlite:///"
 
@@ -43,6 +42,17 @@ def _expand_home(path: Path) -> Path:
         return path.expanduser()
     except RuntimeError:
         raise ValueError(f"{path.parts[0]} is not a known home directory") from None
+
+
+def strip_quotes(name: str, value: str) -> str:
+    """Return a variable's value without the quotes and line ending that an env file can leave."""
+    value = value.strip()
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+    return value[1:-1].strip() if is_quoted and "PASSWORD" not in name.upper() else value
+
+
+def _remove_credentials(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
 HttpUrl = Annotated[str, AfterValidator(_normalize_http_url)]
@@ -77,7 +87,7 @@ class Settings(BaseSettings):
         if problem == "missing":
             expected = cls.model_fields[field].description
             return f'{field.upper()} is not set. Set it to {expected}, or try "opslib demo".'
-        return f"{field.upper()} is wrong: {message.removeprefix('Value error, ')}."
+        return f"{field.upper()} is invalid: {message.removeprefix('Value error, ')}."
 
 
 def require_settings(*groups: type[Settings]) -> None:
@@ -124,7 +134,7 @@ class EagleSettings(Settings):
 
     @property
     def identity(self) -> str:
-        return redact_secrets(self.eagle_api_base)
+        return _remove_credentials(self.eagle_api_base)
 
 
 class MirrorSettings(Settings):
@@ -160,7 +170,7 @@ class MirrorSettings(Settings):
     def identity(self) -> str:
         if self.sqlite_path:
             return self.cosmos_endpoint
-        return f"{redact_secrets(self.cosmos_endpoint)}/{self.cosmos_nosql_database}"
+        return f"{_remove_credentials(self.cosmos_endpoint)}/{self.cosmos_nosql_database}"
 
 
 class PushSettings(Settings):
@@ -169,7 +179,7 @@ class PushSettings(Settings):
 
     @property
     def identity(self) -> str:
-        return redact_secrets(self.demi_api_base)
+        return _remove_credentials(self.demi_api_base)
 
 
 def is_loopback(url: str) -> bool:
@@ -186,6 +196,14 @@ class MongoSettings(Settings):
     mongodb_username: str | None = None
     mongodb_password: SecretStr | None = None
     mongodb_authsource: str = "admin"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _omit_unused_values(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Kubernetes sets MONGODB_PORT to a URL, which is no error beside MONGODB_URI."""
+        if not strip_quotes("mongodb_uri", str(values.get("mongodb_uri") or "")):
+            return values
+        return {name: values[name] for name in values.keys() & {"mongodb_uri", "mongodb_database"}}
 
     @field_validator("mongodb_uri")
     @classmethod

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
-from pydantic import ValidationError
 
 from opslib.cli import jobs, runs
 from opslib.cli.console import prepare_streams, print_error, write_stdout
 from opslib.cli.notebooks import copy_notebooks
+from opslib.common.redaction import sanitize_exception
 from opslib.errors import OpsError, UsageError
-from opslib.jobs.parameters import format_validation_error
-from opslib.redaction import sanitize_exception
-from opslib.runs.webhook import send_startup_alert
-from opslib.runtime.attendance import is_operator_present
+from opslib.report.record import send_alert
+from opslib.runs.alerts import format_startup_alert
 from opslib.runtime.logs import configure_logging
 
 _UNSCHEDULED_COMMANDS = ("demo", "notebooks", "runs", "sandbox")
@@ -33,8 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         error = sanitize_exception(raised_error)
     print_error(error)
     # A command that has posted its own alert returns an exit code, and does not raise.
-    if (name := _get_scheduled_command(arguments)) and not is_operator_present():
-        send_startup_alert(name, error.exit_code)
+    if name := _get_scheduled_command(arguments):
+        send_alert(format_startup_alert(name, error.exit_code))
     return error.exit_code
 
 
@@ -79,8 +77,6 @@ def _run_command(arguments: list[str]) -> int:
 
 
 def _format_parse_error(error: CycloptsError) -> str:
-    if isinstance(error.__cause__, ValidationError):
-        return format_validation_error(error.__cause__)
     error.verbose = False
     message = str(error)
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:

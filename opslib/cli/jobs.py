@@ -1,30 +1,48 @@
 """The commands that start a run. A job's flags are the fields of its parameter model."""
 
+import inspect
+import json
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple
 
 from cyclopts import Parameter
-from pydantic import Field, create_model
+from pydantic.fields import FieldInfo
 
-from opslib.cli.console import print_error, print_lines, write_stderr, write_stdout
-from opslib.cli.findings_json import format_findings_json
+from opslib.cli.console import format_summary, print_error, print_lines, write_stderr, write_stdout
+from opslib.common.redaction import sanitize_exception
 from opslib.errors import OpsError, UsageError
-from opslib.jobs.backfill.parameters import BackfillParameters
-from opslib.jobs.doctor.parameters import DoctorParameters
-from opslib.jobs.investigate.parameters import InvestigateParameters
-from opslib.jobs.parameters import Parameters
-from opslib.jobs.reconcile.parameters import ReconcileParameters
-from opslib.jobs.repair.parameters import RepairParameters
-from opslib.jobs.repush.parameters import RepushParameters
-from opslib.jobs.undo.parameters import UndoParameters
-from opslib.launch import format_summary, launch_job, launch_notebook
-from opslib.launch.launcher import UnsavedResultError
-from opslib.launch.notebook_files import find_packaged_notebooks
-from opslib.redaction import sanitize_exception
+from opslib.jobs.parameters import (
+    BackfillParameters,
+    DoctorParameters,
+    InvestigateParameters,
+    Parameters,
+    ReconcileParameters,
+    RepairParameters,
+    RepushParameters,
+    UndoParameters,
+)
+from opslib.launch.launcher import UnsavedResultError, launch_job, launch_notebook
+from opslib.launch.notebooks import find_packaged_notebooks
+from opslib.model.findings import Finding
+from opslib.model.kinds import KINDS
+from opslib.report.record import send_alert
 from opslib.runs.directory import RunDirectory
-from opslib.runs.webhook import post_message
-from opslib.runtime.attendance import is_operator_present
+from opslib.runs.tables import iterate_findings
+
+_METAVARS = frozendict(
+    only="A,B",
+    since="DATE",
+    state="PATH",
+    ids_file="PATH",
+    id="ID",
+    project="ID",
+    kind="KIND",
+    from_run="RUN",
+    plan="RUN",
+    reason="TEXT",
+)
 
 
 class JobCommand(NamedTuple):
@@ -48,69 +66,61 @@ JOBS = (
     JobCommand("doctor", DoctorParameters, "Check the settings, the systems and our rules."),
 )
 
-_METAVARS = frozendict(
-    only="A,B",
-    since="DATE",
-    state="PATH",
-    ids_file="PATH",
-    id="ID",
-    project="ID",
-    kind="KIND",
-    from_run="RUN",
-    plan="RUN",
-    reason="TEXT",
-)
-_DRY_RUN_FIELD = Annotated[bool, Field(description="The default: write nothing.")]
-_JSON_FIELD = Annotated[
-    bool,
-    Field(description="Print {container: {finding: [ids]}} on stdout, and the summary on stderr."),
-    Parameter(name="--json"),
-]
-
 
 def build_command(job: JobCommand) -> Callable[..., int]:
-    """Return the command for `job`. Cyclopts flattens the parameter model into its flags."""
-    model = _build_command_model(job)
-    flattened = Parameter(name="*", negative=(), show_default=False)
+    """Return the command for `job`. Cyclopts passes each flag as text, and the model parses it."""
+    flags = [_build_flag(name, field) for name, field in job.model.model_fields.items()]
+    if "live" in job.model.model_fields:
+        flags.append(_build_switch("dry_run", "The default: write nothing."))
+    if job.has_json:
+        description = "Print {container: {finding: [ids]}} on stdout, and the summary on stderr."
+        flags.append(_build_switch("json", description))
+    signature = inspect.Signature(sorted(flags, key=attrgetter("kind")), return_annotation=int)
 
-    def run_command(parameters: Annotated[model, flattened] = None) -> int:  # type: ignore[valid-type]
-        return _run_job(job, parameters or model.validate_values({}))
+    def run_command(*args: object, **kwargs: object) -> int:
+        return _run_job(job, signature.bind(*args, **kwargs).arguments)
 
-    if any(field.is_required() for field in model.model_fields.values()):
-        run_command.__defaults__ = None
+    run_command.__signature__ = signature  # type: ignore[attr-defined]
+    run_command.__annotations__ = {flag.name: flag.annotation for flag in flags}
     run_command.__doc__ = job.help
     return run_command
 
 
-def _build_command_model(job: JobCommand) -> type[Parameters]:
-    """Return a subclass of the job's model with the flags that only the command line has."""
-    extra_fields: dict[str, Any] = {}
-    if "live" in job.model.model_fields:
-        extra_fields["dry_run"] = (_DRY_RUN_FIELD, False)
-    if job.has_json:
-        extra_fields["as_json"] = (_JSON_FIELD, False)
-    model: Any = create_model(job.model.__name__, __base__=job.model, **extra_fields)
-    fields = model.model_fields
-    for name, field in list(fields.items()):
-        is_positional = field.is_required() or name == "run_id"
-        if not is_positional:  # cyclopts accepts no positional field after a keyword-only one
-            fields[name] = fields.pop(name)
-        field.kw_only = not is_positional
-        field.description = " ".join((field.description or "").split())
-        if field.annotation is not bool and not is_positional:
-            has_default = field.default is not None
-            flag = Parameter(metavar=_METAVARS.get(name, "VALUE"), show_default=has_default)
-            field.metadata = [*field.metadata, flag]
-    return cast(type[Parameters], model)
+def _build_flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    description = " ".join((field.description or "").split())
+    if field.annotation is bool:
+        return _build_switch(name, description)
+    is_positional = field.is_required() or name == "run_id"
+    options = Parameter(
+        help=description,
+        negative=(),
+        json_list=False,
+        metavar=_METAVARS.get(name, "VALUE"),
+        show_default=field.default is not None and not field.is_required(),
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD
+        if is_positional
+        else inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if field.is_required() else field.default,
+        annotation=Annotated[list[str] if name == "id" and not is_positional else str, options],
+    )
 
 
-def _run_job(job: JobCommand, parameters: Parameters) -> int:
-    values = parameters.model_dump(mode="json", exclude_unset=True)
-    as_json = values.pop("as_json", False)
+def _build_switch(name: str, description: str) -> inspect.Parameter:
+    annotation = Annotated[bool, Parameter(help=description, negative=(), show_default=False)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation
+    )
+
+
+def _run_job(job: JobCommand, values: dict[str, Any]) -> int:
+    as_json = values.pop("json", False)
     if values.pop("dry_run", False) and values.get("live"):
         raise UsageError("--dry-run and --live contradict each other. Give one of them.")
     for name, value in values.items():
-        # Cyclopts reads "none" and "null" as None, which would mean "no filter".
+        # A blank value is an unset shell variable, and must not mean "no filter".
         if value is None or (isinstance(value, str) and not value.strip()):
             raise UsageError(f"--{name.replace('_', '-')} needs a value.")
     validated = job.model.validate_values(values)
@@ -152,13 +162,33 @@ def _report_run(launch: Callable[[], RunDirectory], *, as_json: bool = False) ->
     result = directory.read_result()
     try:
         summary = format_summary(directory, result) + "\n"
-        is_printed = write_stdout(format_findings_json(directory) if as_json else summary)
+        is_printed = write_stdout(_format_findings_json(directory) if as_json else summary)
         write_stderr(summary if as_json else "")
     except (OpsError, OSError) as error:
         print_error(sanitize_exception(error))
         is_printed = False
     if not is_printed and result.exit_code == 0:  # any other run has posted its alert
-        if not is_operator_present():
-            post_message(f"opslib could not print the result of run {result.run} (exit 1).")
+        send_alert(f"opslib could not print the result of run {result.run} (exit 1).")
         return 1
     return result.exit_code
+
+
+def _format_findings_json(directory: RunDirectory) -> str:
+    """Return `{container: {finding: [ids]}}`, or "" if the run stopped before it had findings.
+
+    An empty list says that there is none. So a container that was not read in full has no empty
+    list, and names those kinds under `incomplete`.
+    """
+    if not directory.findings_file.is_file():
+        return ""
+    containers: dict[str, dict[str, list[str]]] = {}
+    coverage = directory.read_result().coverage
+    for kind in (kind for kind, state in coverage.items() if state == "swept"):
+        containers[KINDS[kind].container] = {finding: [] for finding in Finding}
+    for kind in (kind for kind, state in coverage.items() if state == "incomplete"):
+        incomplete_kinds = containers.get(KINDS[kind].container, {}).get("incomplete", [])
+        containers[KINDS[kind].container] = {"incomplete": [*incomplete_kinds, kind]}
+    keys = ((row.kind, row.finding, row.id) for row in iterate_findings(directory.findings_file))
+    for kind, finding, row_id in dict.fromkeys(keys):
+        containers.setdefault(KINDS[kind].container, {}).setdefault(finding, []).append(row_id)
+    return json.dumps(containers) + "\n"

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from opslib.cli.console import print_lines
 from opslib.errors import UsageError
-from opslib.launch.notebook_files import find_packaged_notebooks
+from opslib.launch.notebooks import find_packaged_notebooks
 
 
 def copy_notebooks(

@@ -11,19 +11,22 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from opslib.cli import runs_output
-from opslib.cli.console import print_error, print_lines
+from opslib.cli.console import format_summary, print_error, print_lines
 from opslib.cli.jobs import JOBS
 from opslib.errors import OpsError, UsageError
-from opslib.jobs.parameter_types import parse_record_id
-from opslib.launch import format_summary
+from opslib.model.ids import require_record_id
+from opslib.report.record import send_alert
 from opslib.runs.directory import RunDirectory, get_runs_root
-from opslib.runs.history import StoredRun, list_full_reconciles, list_stored_runs
-from opslib.runs.record_history import read_record_timeline
+from opslib.runs.history import find_recorded_key, read_record_history
+from opslib.runs.listing import (
+    StoredRun,
+    delete_run,
+    list_full_reconciles,
+    list_stored_runs,
+    select_expired_runs,
+)
+from opslib.runs.manifest import Integrity, verify_all_runs, verify_run
 from opslib.runs.result import NOTEBOOK_JOB
-from opslib.runs.retention import delete_run, select_expired_runs
-from opslib.runs.verification import Integrity, verify_all_runs, verify_run
-from opslib.runs.webhook import post_message
-from opslib.runtime.attendance import is_operator_present
 from opslib.settings import (
     EagleSettings,
     MirrorSettings,
@@ -31,7 +34,7 @@ from opslib.settings import (
     require_settings,
 )
 lazy from opslib.launch.attach import attach_notebook
-lazy from opslib.report.runs_index import write_index
+lazy from opslib.report.index import write_index
 
 MAX_CLOCK_SKEW = timedelta(minutes=5)
 """A run that is dated further in the future was timed by a wrong clock."""
@@ -60,7 +63,7 @@ def list_runs(*, limit: int = 15, job: str | None = None, as_json: JsonSwitch = 
         raise UsageError("--limit must be 1 or more.")
     job_names = [*(command.name for command in JOBS), NOTEBOOK_JOB]
     if job is not None and (job := job.strip().lower()) not in job_names:
-        raise UsageError(f'Bad --job "{job}". Choose from {", ".join(job_names)}.')
+        raise UsageError(f'Invalid --job "{job}". Choose from {", ".join(job_names)}.')
     root = get_runs_root()
     runs = list_stored_runs(root, job=job)
     listed_runs = runs[:limit][::-1]
@@ -126,16 +129,14 @@ def show_history(
     Parameters
     ----------
     record_id
-        An Eagle id, a DEMI project id, or a site URL that has one.
+        An Eagle, DEMI or Track id, or a site URL that has one.
     """
-    try:
-        record_id = parse_record_id(record_id)
-    except ValueError as error:
-        raise UsageError(f"Bad ID: {error}.") from None
-    timeline = read_record_timeline(get_runs_root(), record_id)
+    runs = list_stored_runs(get_runs_root())
+    key = find_recorded_key(runs, require_record_id(record_id, "ID"))
+    history = read_record_history(runs, [key])
     if as_json:
-        return print_lines(json.dumps(runs_output.build_timeline_json(record_id, timeline)))
-    return print_lines(*runs_output.format_timeline(record_id, timeline))
+        return print_lines(json.dumps(runs_output.build_history_json(key, history)))
+    return print_lines(*runs_output.format_history(key, history))
 
 
 @app.command(name="prune")
@@ -185,8 +186,7 @@ def check_last_reconcile(*, max_age: str = "26h") -> int:
         return print_lines(f"A full reconcile has finished within {max_age}. {details}")
     problem = f"No full reconcile of {mirror} has finished within {max_age}."
     print_error(OpsError(f"{problem} {details}"))
-    if not is_operator_present():
-        post_message(f"opslib runs check on {socket.gethostname()}: {problem}")
+    send_alert(f"opslib runs check on {socket.gethostname()}: {problem}")
     return 1
 
 
@@ -205,9 +205,11 @@ def attach_to_run(notebook: Path, /) -> int:
 def _parse_age(flag: str, text: str) -> timedelta:
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([ywdhms])", text.strip().lower())
     if not match or not float(match[1]):
-        raise UsageError(f'Bad {flag} "{text}". Give a number and a unit: 90m, 26h, 8d, 6w or 2y.')
+        raise UsageError(
+            f'Invalid {flag} "{text}". Give a number and a unit: 90m, 26h, 8d, 6w or 2y.'
+        )
     if flag == "--older-than" and match[2] == "m":
-        raise UsageError(f'Bad {flag} "{text}": "m" could mean months. Use h, d, w or y.')
+        raise UsageError(f'Invalid {flag} "{text}": "m" could mean months. Use h, d, w or y.')
     return timedelta(
         seconds=min(float(match[1]) * _SECONDS_BY_UNIT[match[2]], _MAX_AGE.total_seconds())
     )

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from opslib.launch import format_summary
-from opslib.report import run_facts
-from opslib.report.formatting import format_count, format_list
-from opslib.runs.history import StoredRun
-from opslib.runs.record_history import HistoryEntry, LeakWindow, RecordTimeline
-from opslib.runs.retention import PruneSelection
-from opslib.runs.verification import Integrity, Verification
+from opslib.cli.console import format_summary
+from opslib.report.text import (
+    build_run_facts,
+    format_count,
+    format_display_time,
+    format_list,
+    format_mode,
+    format_status,
+    format_unreadable_runs,
+    list_related_runs,
+)
+from opslib.runs.history import HistoryEntry, LeakWindow, RecordHistory
+from opslib.runs.listing import PruneSelection, StoredRun
+from opslib.runs.manifest import Integrity, Verification
 
 _MAX_HISTORY_BYTES = 2800
 _MAX_FACT_BYTES = 1000
@@ -29,7 +36,7 @@ def format_run_table(runs: list[StoredRun]) -> list[str]:
     for run in runs:
         result = run.result
         status = "dry-run" if result.is_dry_run and run.status == "clean" else run.status
-        mode = run_facts.format_mode(result) if result.is_live or result.is_dry_run else "-"
+        mode = format_mode(result) if result.is_live or result.is_dry_run else "-"
         rows.append((run.name, status, mode, _shorten_text(result.verdict, 70)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
@@ -37,10 +44,10 @@ def format_run_table(runs: list[StoredRun]) -> list[str]:
 
 def format_run_details(run: StoredRun, verification: Verification) -> list[str]:
     facts = [
-        ("Status", run_facts.format_status(run.result, run.status)),
+        ("Status", format_status(run.result, run.status)),
         ("Integrity", verification.integrity),
-        *run_facts.build_run_facts(run.result).items(),
-        *run_facts.list_related_runs(run.result),
+        *build_run_facts(run.result).items(),
+        *list_related_runs(run.result),
     ]
     text = "\n".join(f"{label}: {_shorten_text(value, 200)}" for label, value in facts)
     facts_text = text.encode(errors="replace")[:_MAX_FACT_BYTES].decode(errors="ignore")
@@ -69,7 +76,7 @@ def format_verifications(verifications: list[Verification]) -> list[str]:
     return lines
 
 
-def build_timeline_json(record_id: str, timeline: RecordTimeline) -> dict[str, Any]:
+def build_history_json(record_id: str, history: RecordHistory) -> dict[str, Any]:
     return {
         "format": 1,
         "id": record_id,
@@ -84,37 +91,34 @@ def build_timeline_json(record_id: str, timeline: RecordTimeline) -> dict[str, A
                 "findings": [row._asdict() for row in entry.findings],
                 "diffs": [row._asdict() for row in entry.diffs],
             }
-            for entry in timeline.entries
+            for entry in history.entries
         ],
         "leaks": [
             {name: run and run.name for name, run in vars(window).items()}
-            for window in timeline.leak_windows
+            for window in history.find_leak_windows()
         ],
-        "unreadable_runs": [run.name for run in timeline.unreadable_runs],
+        "unreadable_runs": [run.name for run in history.unreadable_runs],
     }
 
 
-def format_timeline(record_id: str, timeline: RecordTimeline) -> list[str]:
+def format_history(record_id: str, history: RecordHistory) -> list[str]:
     """Return the latest entries that fit. Repeats of one entry are counted, not listed."""
-    scope = format_count(timeline.run_count, "stored run")
-    rows = [row for entry in timeline.entries for row in entry.findings]
+    scope = format_count(len(history.readable_runs), "stored run")
+    rows = [row for entry in history.entries for row in entry.findings]
     if rows:
         name = next((f' "{_shorten_text(row.name, 80)}"' for row in rows[::-1] if row.name), "")
-        title = f"{rows[-1].kind} {record_id}{name}, in {len(timeline.entries):,} of {scope}:"
+        title = f"{rows[-1].kind} {record_id}{name}, in {len(history.entries):,} of {scope}:"
     else:
         title = f"{record_id} is in none of {scope}: none found drift in it or wrote to it."
-    blocks = ["\n".join(_format_entry_group(group)) for group in _group_entries(timeline.entries)]
+    blocks = ["\n".join(_format_entry_group(group)) for group in history.group_entries()]
     omitted_count = 0
     while len("\n".join(blocks[omitted_count:]).encode(errors="replace")) > _MAX_HISTORY_BYTES:
         omitted_count += 1
     lines = [title]
     if omitted_count:
         lines.append(f"... {omitted_count:,} earlier entries are omitted. --json lists every run.")
-    lines += [*blocks[omitted_count:], *map(_format_leak_window, timeline.leak_windows[-2:])]
-    if timeline.unreadable_runs:
-        names = format_list([run.name for run in timeline.unreadable_runs], at_most=3)
-        lines.append(f"Not searched, because a file is unreadable: {names}.")
-    return lines
+    lines += [*blocks[omitted_count:], *map(_format_leak_window, history.find_leak_windows()[-2:])]
+    return [*lines, *format_unreadable_runs(history.unreadable_runs)]
 
 
 def format_prune_selection(selection: PruneSelection, *, is_live: bool) -> list[str]:
@@ -136,7 +140,7 @@ def format_prune_selection(selection: PruneSelection, *, is_live: bool) -> list[
 def format_reconcile_details(runs: list[StoredRun], now: datetime) -> str:
     """Describe the first of `runs`, and say when each kind that it skipped was last compared."""
     if not runs:
-        return "No stored run is one."
+        return "No full reconcile is stored."
 
     def format_age(run: StoredRun) -> str:
         return f"{max(now - run.ended_at, timedelta()) / timedelta(hours=1):.1f} h ago"
@@ -151,27 +155,10 @@ def format_reconcile_details(runs: list[StoredRun], now: datetime) -> str:
     return " ".join(sentences)
 
 
-def _group_entries(entries: list[HistoryEntry]) -> list[list[HistoryEntry]]:
-    """Group the equal read-only entries that no live run separates."""
-    groups: list[list[HistoryEntry]] = []
-    open_groups: dict[object, list[HistoryEntry]] = {}
-    for entry in entries:
-        result = entry.run.result
-        key = (result.job, result.environment.get("mirror"), *entry.findings, *entry.diffs)
-        if result.is_live:
-            open_groups.clear()
-            groups.append([entry])
-        elif key in open_groups:
-            open_groups[key].append(entry)
-        else:
-            groups.append(open_groups.setdefault(key, [entry]))
-    return groups
-
-
 def _format_entry_group(group: list[HistoryEntry]) -> Iterator[str]:
     entry, result = group[0], group[0].run.result
     reason = result.parameters.get("reason")
-    heading = f"{entry.run.name} ({run_facts.format_mode(result) or 'read only'}"
+    heading = f"{entry.run.name} ({format_mode(result) or 'read only'}"
     heading += f", by {result.operator}" + (f": {_shorten_text(reason, 60)})" if reason else ")")
     if len(group) > 1:
         heading += f", and {len(group) - 1:,} more up to {group[-1].run.name}"
@@ -190,7 +177,7 @@ def _format_leak_window(window: LeakWindow) -> str:
     first_run, last_run = window.first_run_with_leak, window.last_run_with_leak
     message = f"Leak: first seen by {first_run.name}, last by {last_run.name}."
     if run := window.last_run_without_leak:
-        timestamp = run_facts.format_timestamp(run.result.started_at)
+        timestamp = format_display_time(run.result.started_at)
         return f"{message} The last reconcile that did not see it was {run.name} ({timestamp})."
     return f"{message} No earlier stored reconcile compared it."
 

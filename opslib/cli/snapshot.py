@@ -11,7 +11,6 @@ from opslib.errors import UsageError
 from opslib.extract.snapshot import save_snapshot
 from opslib.extract.snapshot_file import Side
 from opslib.model.kinds import KINDS
-from opslib.runtime.logs import configure_logging
 from opslib.runtime.signals import interrupt_on_sigterm
 
 
@@ -29,7 +28,6 @@ def snapshot(
     """
     if not file.strip():
         raise UsageError("FILE is blank. Give the path of the file to create.")
-    configure_logging()
     path = Path(file).expanduser()
     with interrupt_on_sigterm():
         counts = save_snapshot(path, project)

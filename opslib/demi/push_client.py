@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import httpx
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_fixed
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.http import create_http_client, describe_http_error
+from opslib.common.json import decode_response, encode_json
+from opslib.common.rate_limit import HttpRateLimiter
 from opslib.errors import LimitError, StoreError, UsageError
-from opslib.http_client import create_http_client, describe_http_error
-from opslib.json_codec import decode_response, encode_json
 from opslib.model.values import Record
-from opslib.rate_limit import HttpRateLimiter
 from opslib.settings import PushSettings
 
 KEY_HEADER = "Ocp-Apim-Subscription-Key"

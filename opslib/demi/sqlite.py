@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.json import decode_json, encode_json
 from opslib.demi.store import (
     MAX_ROW_BYTES,
     TOO_LARGE,
@@ -16,12 +17,11 @@ from opslib.demi.store import (
     WriteOperation,
     WriteResult,
     select_fields,
-    strip_system_fields,
     validate_write,
 )
 from opslib.errors import StoreError, UsageError
-from opslib.json_codec import decode_json, encode_json
 from opslib.model.kinds import CONTAINERS
+from opslib.model.rows import strip_system_fields
 from opslib.model.values import ABSENT, Row
 
 FORMAT = 1

@@ -1,12 +1,16 @@
 """The interface to a mirror: a filtered scan, a lookup by id, and one guarded batch."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from opslib.json_codec import encode_json
+from opslib.common.clock import Clock
+from opslib.common.json import encode_json
 from opslib.model.values import ABSENT, Row
+from opslib.settings import MirrorSettings
+lazy from opslib.demi.cosmos import CosmosStore
+lazy from opslib.demi.sqlite import SqliteStore
 
 FieldFilter = tuple[str, Collection[str]]
 """A top-level field, and the values that it may have."""
@@ -123,8 +127,7 @@ def select_fields(fields: Sequence[str] | None, row: Row) -> Row:
     return row if fields is None else {key: row[key] for key in fields if key in row}
 
 
-def strip_system_fields(row: Mapping[str, object]) -> Row:
-    content = dict(row)
-    for key in ("_etag", "_ts", "_rid", "_self", "_attachments"):
-        content.pop(key, None)
-    return content
+def open_store(settings: MirrorSettings, clock: Clock) -> Store:
+    if settings.sqlite_path:
+        return SqliteStore(settings.sqlite_path, clock=clock)
+    return CosmosStore(settings, clock=clock)

@@ -4,9 +4,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from opslib.common.clock import Clock
 from opslib.model.findings import AbsenceReason
 from opslib.model.kinds import COMMENTS, ORGANIZATIONS, UPDATES, Kind
 from opslib.model.values import Record, is_object_id
+from opslib.settings import EagleSettings, get_source_settings_type
+lazy from opslib.eagle.api.source import ApiSource
+lazy from opslib.eagle.mongo.source import MongoSource
 
 COMMENT_FIELDS = (
     *("author", "comment", "commentId", "dateAdded", "datePosted", "dateUpdated", "documents"),
@@ -32,11 +36,8 @@ class SourceInfo:
     name: Literal["api", "mongodb"]
     identity: str
     """Identifies the Eagle instance, without credentials. Stable across runs."""
-    cache_seconds: float
-    """The maximum age of a returned record."""
-    withheld_fields: Mapping[str, frozenset[str]] = WITHHELD_FIELDS
-    address: str = ""
-    """The server's URL without credentials, for display. It does not identify a MongoDB."""
+    recent_push_seconds: float
+    """A returned record may be older than a push this long before the request."""
 
 
 @dataclass(frozen=True)
@@ -125,3 +126,11 @@ def remove_anonymous_author(comment: Record) -> None:
 def normalize_keys(keys: Iterable[str | None]) -> set[str]:
     """Return the ObjectIds among `keys`, in lower case. No other key can name an Eagle record."""
     return {key.lower() for key in keys if key and is_object_id(key)}
+
+
+def open_source(clock: Clock) -> Source:
+    """Raises UsageError if the selected source's settings are missing or invalid."""
+    settings = get_source_settings_type().load()
+    if isinstance(settings, EagleSettings):
+        return ApiSource(settings, clock)
+    return MongoSource(settings, clock)

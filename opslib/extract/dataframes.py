@@ -7,15 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.errors import UsageError
-from opslib.extract.project_scope import resolve_scope_key, select_records, select_rows
 from opslib.extract.readers import LiveReader, Reader, SnapshotReader
-from opslib.jobs.parameter_types import parse_kind_names
-from opslib.model.kinds import KINDS, ROOT_KINDS, Kind
+from opslib.model.ids import parse_kinds
+from opslib.model.kinds import COMMENTS, PERIODS, ROOT_KINDS, Kind
 from opslib.model.values import Row
-
-_COSMOS_LINK_FIELDS = ["_rid", "_self", "_attachments"]
 
 
 def read_records(
@@ -28,10 +25,9 @@ def read_records(
     """
     record_kind = _parse_kind(kind, project)
     with _open_reader(record_kind, snapshot) as reader:
-        if project is None:
-            return _build_frame(reader.scan_records(record_kind), "_id")
-        scope_key = resolve_scope_key(reader, project)
-        return _build_frame(select_records(reader, record_kind, scope_key), "_id")
+        return _build_frame(
+            reader.select_records(record_kind, reader.resolve_scope(project)), "_id"
+        )
 
 
 def read_rows(
@@ -43,16 +39,12 @@ def read_rows(
     """
     row_kind = _parse_kind(kind, project)
     with _open_reader(row_kind, snapshot) as reader:
-        if project is None:
-            rows: Iterable[Row] = reader.scan_rows(row_kind)
-        else:
-            rows = select_rows(reader, row_kind, resolve_scope_key(reader, project))
-        return _build_frame(rows, "id").drop(columns=_COSMOS_LINK_FIELDS, errors="ignore")
+        return _build_frame(reader.select_rows(row_kind, reader.resolve_scope(project)), "id")
 
 
 def _parse_kind(name: str, project: str | int | None) -> Kind:
     try:
-        kind, *other_kinds = (KINDS[match] for match in parse_kind_names(name, KINDS))
+        kind, *other_kinds = parse_kinds(name)
     except ValueError as error:
         raise UsageError(f"kind: {error}.") from None
     if other_kinds:
@@ -65,7 +57,8 @@ def _parse_kind(name: str, project: str | int | None) -> Kind:
 @contextmanager
 def _open_reader(kind: Kind, snapshot: str | os.PathLike[str] | None) -> Iterator[Reader]:
     if snapshot is not None:
-        yield SnapshotReader(Path(snapshot).expanduser(), {kind, *kind.ancestors, *ROOT_KINDS})
+        kinds = {kind, *kind.ancestors, *ROOT_KINDS, *([COMMENTS] if kind is PERIODS else [])}
+        yield SnapshotReader(Path(snapshot).expanduser(), kinds)
     else:
         with ExitStack() as stack:
             yield LiveReader(stack, Clock())

@@ -9,14 +9,15 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from compression import zstd
+from contextlib import contextmanager
 from enum import StrEnum
 from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opslib.common.json import decode_json, encode_json
+from opslib.common.limits import MEGABYTE
 from opslib.errors import LimitError, OpsError, UsageError
-from opslib.json_codec import decode_json, encode_json
-from opslib.limits import MEGABYTE
 from opslib.model.kinds import KINDS, Kind
 
 FORMAT_NAME, FORMAT_VERSION = "opslib-snapshot", 1
@@ -69,37 +70,50 @@ def write_snapshot(
 
 
 def read_snapshot(path: Path) -> Iterator[SnapshotBatch]:
-    """Yield the batches in `path`. Raises UsageError before the end if it is damaged."""
+    """Yield the batches in `path`. Raises UsageError before the end if it is corrupt."""
+    with _open_snapshot(path) as stream:
+        _read_header(path, stream)
+        item_count = 0
+        while "itemCount" not in (line := _read_line(path, stream)):
+            batch = _parse_batch(line)
+            item_count += len(batch.items)
+            yield batch
+        if line["itemCount"] != item_count or stream.read(1):  # the read verifies the checksum
+            raise ValueError("the item count differs")
+
+
+def read_snapshot_scope(path: Path) -> str | None:
+    """Return the key of the one project that the snapshot has, or None if it has everything."""
+    with _open_snapshot(path) as stream:
+        return _read_header(path, stream).get("project")
+
+
+@contextmanager
+def _open_snapshot(path: Path) -> Iterator[zstd.ZstdFile]:
     try:
         with zstd.open(path, "rb") as stream:
-            _check_header(path, stream)
-            item_count = 0
-            while "itemCount" not in (line := _read_line(path, stream)):
-                batch = _parse_batch(line)
-                item_count += len(batch.items)
-                yield batch
-            if line["itemCount"] != item_count or stream.read(1):  # the read verifies the checksum
-                raise ValueError("the item count differs")
+            yield stream
     except EOFError, zstd.ZstdError, ValueError, LookupError, TypeError, LimitError:
         raise UsageError(
-            f"{path} is truncated or damaged. Copy it again, or take a new snapshot."
+            f"{path} is truncated or corrupt. Copy it again, or take a new snapshot."
         ) from None
     except OSError as error:
         raise UsageError(f"Cannot read the snapshot {path}: {error.strerror}.") from None
 
 
-def _check_header(path: Path, stream: zstd.ZstdFile) -> None:
+def _read_header(path: Path, stream: zstd.ZstdFile) -> dict[str, Any]:
     try:
         header = decode_json(stream.readline(_MAX_HEADER_BYTES))
     except zstd.ZstdError, ValueError:
         header = None
     if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
-        raise UsageError(f'{path} is not a snapshot, or is damaged. "opslib snapshot" writes one.')
+        raise UsageError(f'{path} is not a snapshot, or is corrupt. "opslib snapshot" writes one.')
     if header.get("version") != FORMAT_VERSION:
         raise UsageError(
             f"{path} has snapshot format {header.get('version')}, and this opslib reads format "
             f"{FORMAT_VERSION}. Upgrade opslib."
         )
+    return header
 
 
 def _read_line(path: Path, stream: zstd.ZstdFile) -> Any:

@@ -10,20 +10,19 @@ from typing import Any, ClassVar, Concatenate, Self, cast
 
 import pandas as pd
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.redaction import sanitize_exception
 from opslib.demi.store import Store
 from opslib.errors import NotCleanError, OpsError, StepOrderError
 from opslib.jobs.context import RunContext, create_run_context
 from opslib.jobs.outcome import RunOutcome, RunProgress
 from opslib.jobs.parameters import Parameters
-from opslib.redaction import sanitize_exception
-from opslib.report.audit_notebook import Notebook
 from opslib.report.elements import View
-from opslib.report.run_view import build_closing_view, build_opening_view
-from opslib.report.step_notebook import StepOutput, build_step_notebook
+from opslib.report.notebook import Notebook, StepOutput, build_step_notebook
+from opslib.report.views import build_closing_view, build_opening_view
 from opslib.runs.directory import RunDirectory
-from opslib.runs.findings_csv import create_findings_frame
 from opslib.runs.result import Result
+from opslib.runs.tables import create_findings_frame
 from opslib.runtime import ipython, signals
 from opslib.runtime.garbage_collection import reduce_collection_frequency
 from opslib.runtime.ipython import suppress_traceback
@@ -129,8 +128,8 @@ class Job[P: Parameters]:
             self._step_results[_FINISH_STEP] = None
         if ipython.is_in_kernel():
             footer = self.context.describe_record()
-            is_interactive = ipython.is_interactive_kernel()
-            view = build_closing_view(self.result, *footer, is_interactive=is_interactive)
+            is_in_lab = ipython.is_interactive_kernel()
+            view = build_closing_view(self.result, *footer, is_interactive=is_in_lab)
             ipython.display_view(view)
         status, context = self.result.status, self.context
         if (
@@ -181,8 +180,9 @@ class Job[P: Parameters]:
         if ipython.is_in_kernel():
             _kernel_jobs[self.name] = self
         with self._finalize_on_error(_START_STEP):
+            injected, declared = ipython.find_injected_names()
             self.parameters = self.parameters_model.validate_values(
-                values, injected=ipython.get_injected_names(), declared=ipython.get_declared_names()
+                values, injected=injected, declared=declared
             )
             self._start_arguments = self.parameters.model_dump(mode="json", exclude_defaults=True)
             if ipython.is_interactive_kernel():

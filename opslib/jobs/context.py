@@ -11,29 +11,25 @@ from typing import Any
 
 import pandas as pd
 
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
-from opslib.demi.store import Store
-from opslib.eagle.factory import open_source
-from opslib.eagle.source import Source, SourceUsage
+from opslib.common.clock import Clock
+from opslib.common.redaction import sanitize_exception, sanitize_text
+from opslib.demi.store import Store, open_store
+from opslib.eagle.source import Source, SourceUsage, open_source
 from opslib.errors import OpsError, UsageError
 from opslib.jobs.outcome import RunOutcome, RunProgress
 from opslib.model.comparison import AccessPolicy
-from opslib.redaction import redact_secrets, sanitize_exception
-from opslib.report.audit_notebook import AUDIT_RECORD_VARIABLE, Notebook
-from opslib.report.run_record import save_result, save_run_record
+from opslib.report.notebook import AUDIT_RECORD_VARIABLE, Notebook
+from opslib.report.record import finalize_record, save_result, send_alert
 from opslib.runs import pairing
-from opslib.runs.backfill_checkpoint import BackfillCheckpoint
-from opslib.runs.diffs import DiffSpool
+from opslib.runs.alerts import format_startup_alert
+from opslib.runs.checkpoints import BackfillCheckpoint
 from opslib.runs.directory import PARENT_RUN_VARIABLE, RUN_DIRECTORY_VARIABLE, RunDirectory
-from opslib.runs.findings_csv import write_findings
-from opslib.runs.history import FINISHED_STATUSES, format_interruption
 from opslib.runs.journal import Journal, JournalHeader
+from opslib.runs.listing import FINISHED_STATUSES, format_interruption
 from opslib.runs.lock import acquire_lock, acquire_state_lock
 from opslib.runs.manifest import get_manifest_digest
-from opslib.runs.webhook import send_alert, send_startup_alert
+from opslib.runs.tables import DiffSpool, write_findings
 from opslib.runtime import ipython, signals
-from opslib.runtime.attendance import is_operator_present
 from opslib.runtime.ipython import suppress_traceback
 from opslib.runtime.progress import ProgressBar
 from opslib.settings import MirrorSettings, get_source_settings_type, require_settings
@@ -52,8 +48,8 @@ def create_run_context(job_name: str, clock: Clock, store: Store | None) -> RunC
         return RunContext(job_name, clock, store)
     except Exception as error:
         sanitized = sanitize_exception(error)
-        if not has_launcher and not is_operator_present():
-            send_startup_alert(job_name, sanitized.exit_code)
+        if not has_launcher:
+            send_alert(format_startup_alert(job_name, sanitized.exit_code))
         raise suppress_traceback(sanitized) from None
 
 
@@ -69,9 +65,7 @@ class RunContext:
     def __init__(self, job_name: str, clock: Clock, store: Store | None) -> None:
         launched_path = os.environ.pop(RUN_DIRECTORY_VARIABLE, None)
         now = clock.now()
-        is_orphaned = ipython.build_orphan_check()
-        self.clock = clock.create_child(stop_when=is_orphaned)
-        self._is_orphaned = is_orphaned
+        self.clock = clock.create_child(stop_when=ipython.is_orphaned)
         self.is_launched = launched_path is not None
         """Whether `opslib JOB` runs this kernel. It then saves the record and posts the alert."""
         self.directory = (
@@ -85,7 +79,7 @@ class RunContext:
         self.resources = ExitStack()
         """Locks, files and clients, closed when the run ends for any reason."""
         if ipython.is_in_kernel():
-            self.resources.enter_context(signals.interrupt_when_orphaned(is_orphaned, self.clock))
+            self.resources.enter_context(signals.interrupt_when_orphaned(self.clock))
         self.has_given_store = store is not None
         self._given_store = store
 
@@ -156,11 +150,7 @@ class RunContext:
 
     def check_pairing(self, *, live: bool = False, force: bool = False) -> str:
         """Return a warning if the mirror is paired with another source. A live run raises."""
-        if live:
-            pairing.require_pairing(self._pairing, force=force)
-            return ""
-        existing = pairing.find_conflicting_pairing(self._pairing)
-        return pairing.format_conflict(existing, self._pairing) if existing else ""
+        return pairing.check_pairing(self._pairing, live=live, force=force)
 
     def save_pairing(self, *, force: bool = False) -> None:
         pairing.save_pairing(self._pairing, force=force)
@@ -218,18 +208,16 @@ class RunContext:
                     outcome = RunOutcome("failed", str(sanitize_exception(error)))
             try:
                 self._record_outcome(outcome, progress)
-                save_result(self.directory, self.result)
-                if not self.is_launched:
-                    save_run_record(self.directory, self.result, build_notebook())
-                    if not ipython.is_in_kernel():  # a notebook displays it instead
-                        for line in self.describe_record():
-                            log.info("[%s] %s", self.result.job, line)
+                if self.is_launched and not ipython.is_orphaned():
+                    save_result(self.directory, self.result)  # the launcher has the notebook
+                else:
+                    notebook = None if self.is_launched else build_notebook()
+                    finalize_record(self.directory, self.result, notebook, alert=alert)
             except OpsError as error:
                 raise suppress_traceback(error) from None
-            finally:
-                has_launcher = (self.is_launched or self.has_parent) and not self._is_orphaned()
-                if alert and not has_launcher and not is_operator_present():
-                    send_alert(self.result)
+        if not ipython.is_in_kernel():  # a notebook displays it instead
+            for line in self.describe_record():
+                log.info("[%s] %s", self.result.job, line)
 
     @cached_property
     def _pairing(self) -> pairing.Pairing:
@@ -242,12 +230,12 @@ class RunContext:
 
     def _record_progress(self, progress: RunProgress) -> None:
         result = self.result
-        result.summary = [redact_secrets(line) for line in progress.summary]
-        result.causes = [redact_secrets(cause) for cause in progress.causes]
+        result.summary = [sanitize_text(line) for line in progress.summary]
+        result.causes = [sanitize_text(cause) for cause in progress.causes]
         result.next_steps = list(progress.next_steps)
         result.counts = {name: dict(counts) for name, counts in progress.counts.items()}
         result.findings = {name: dict(counts) for name, counts in progress.finding_counts.items()}
-        result.coverage, result.whole = dict(progress.coverage), progress.is_whole
+        result.coverage, result.whole = dict(progress.coverage), progress.is_full_scan
         result.drift, result.leaks = progress.drift_count, progress.leak_count
         result.related_runs.update(progress.related_runs)
 
@@ -256,9 +244,9 @@ class RunContext:
         self._record_progress(progress)
         next_steps = result.next_steps if outcome.next_steps is None else outcome.next_steps
         result.next_steps = [
-            step.model_copy(update={"what": redact_secrets(step.what)}) for step in next_steps
+            step.model_copy(update={"what": sanitize_text(step.what)}) for step in next_steps
         ]
-        message, now = redact_secrets(outcome.message), self.clock.now()
+        message, now = sanitize_text(outcome.message), self.clock.now()
         if outcome.status == "interrupted":
             message = format_interruption(result, message)
         result.mark_finished(outcome.status, message, at=now, exit_code=outcome.exit_code)

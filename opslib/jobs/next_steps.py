@@ -4,14 +4,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from opslib.model.comparison import ApplyStatus, RecordDiff, SkipReason
+from opslib.model.comparison import RECENT_PUSH_SECONDS, ApplyStatus, RecordResult, SkipReason
 from opslib.model.findings import Finding
 from opslib.model.kinds import PROJECTS
-from opslib.report.formatting import format_count, format_kind_counts, format_list
+from opslib.model.values import is_object_id
+from opslib.report.text import format_count, format_kind_counts, format_list
 from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import write_ids
 from opslib.runs.result import NextStep
-from opslib.sync.guards import SEED_PROJECTS_COMMAND
+from opslib.sync.change_limits import SEED_PROJECTS_COMMAND
 
 MAX_INLINE_IDS = 3
 """A command with more ids names a file."""
@@ -37,22 +38,24 @@ def build_undo_steps(directory: RunDirectory) -> list[NextStep]:
 
 
 def build_next_steps(
-    diffs: Collection[RecordDiff], directory: RunDirectory, *, force: bool = False
+    results: Collection[RecordResult], directory: RunDirectory, *, force: bool = False
 ) -> list[NextStep]:
-    """Return the steps for `diffs`, which must be in the run's findings.csv.
+    """Return the steps for `results`, which must be in the run's findings.csv.
 
     Each repair command is a dry run, targeted at those findings. Writes the ids files that the
     commands name.
     """
-    builder = _NextStepBuilder([diff for diff in diffs if diff.needs_attention], directory, force)
+    builder = _NextStepBuilder(
+        [result for result in results if result.needs_attention], directory, force
+    )
     return list(builder.iterate_steps())
 
 
-def build_seed_steps(diffs: Collection[RecordDiff]) -> list[NextStep]:
+def build_seed_steps(results: Collection[RecordResult]) -> list[NextStep]:
     """Return the step that seeds the projects which Eagle publishes and the mirror lacks."""
-    parents = filter(None, (diff.missing_parent for diff in diffs))
+    parents = filter(None, (result.missing_parent for result in results))
     keys = {parent.key for parent in parents if parent.kind is PROJECTS}
-    keys |= {d.key for d in diffs if d.kind is PROJECTS and Finding.EAGLE_ONLY in d.findings}
+    keys |= {r.key for r in results if r.kind is PROJECTS and Finding.EAGLE_ONLY in r.findings}
     description = (
         f"The mirror lacks {format_count(len(keys), 'project')} that Eagle publishes "
         f"({format_list(sorted(keys), at_most=5)}). Seed them from DEMI's checkout, then run "
@@ -61,10 +64,10 @@ def build_seed_steps(diffs: Collection[RecordDiff]) -> list[NextStep]:
     return [NextStep(what=description, command=SEED_PROJECTS_COMMAND)] if keys else []
 
 
-def build_rejection_steps(diffs: Collection[RecordDiff]) -> list[NextStep]:
+def build_rejection_steps(results: Collection[RecordResult]) -> list[NextStep]:
     """Return the step that names the records whose write the mirror rejected, if any."""
-    rejected = [diff for diff in diffs if diff.apply_status is ApplyStatus.REJECTED]
-    keys = format_list([diff.key for diff in rejected], at_most=MAX_INLINE_IDS)
+    rejected = [result for result in results if result.apply_status is ApplyStatus.REJECTED]
+    keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
     description = (
         f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the reason. "
         "A rerun retries the write."
@@ -73,8 +76,8 @@ def build_rejection_steps(diffs: Collection[RecordDiff]) -> list[NextStep]:
 
 
 class _NextStepBuilder:
-    def __init__(self, diffs: list[RecordDiff], directory: RunDirectory, force: bool) -> None:
-        self._diffs = diffs
+    def __init__(self, results: list[RecordResult], directory: RunDirectory, force: bool) -> None:
+        self._results = results
         self._directory = directory
         self._force_flags = ["--force"] if force else []
 
@@ -82,21 +85,21 @@ class _NextStepBuilder:
         yield from self._iterate_repair_steps()
         repush_steps = list(self._iterate_repush_steps())
         yield from (step for step in repush_steps if step.is_alternative)
-        yield from build_seed_steps(self._diffs)
-        if older := [d for d in self._diffs if d.skip_reason is SkipReason.OLDER_RECORD]:
+        yield from build_seed_steps(self._results)
+        if older := [r for r in self._results if r.skip_reason is SkipReason.OLDER_RECORD]:
             yield build_step(
                 f"The mirror has a newer copy of {_format_kinds(older)} than the source returned. "
                 "Check that the source is not an old copy of Eagle."
             )
         yield from (step for step in repush_steps if not step.is_alternative)
         yield from self._iterate_takedown_steps()
-        yield from build_rejection_steps(self._diffs)
+        yield from build_rejection_steps(self._results)
 
     def _iterate_repair_steps(self) -> Iterator[NextStep]:
-        leaks = [diff for diff in self._diffs if Finding.LEAK in diff.findings]
-        others = [diff for diff in self._diffs if _is_fixed_by_plain_repair(diff)]
-        missing_parents = filter(None, (diff.missing_parent for diff in others))
-        parent_keys = {parent.key for parent in missing_parents} - {d.key for d in self._diffs}
+        leaks = [result for result in self._results if Finding.LEAK in result.findings]
+        others = [result for result in self._results if _is_fixed_by_plain_repair(result)]
+        missing_parents = filter(None, (result.missing_parent for result in others))
+        parent_keys = {parent.key for parent in missing_parents} - {r.key for r in self._results}
         command = [
             *("repair", "--from-run", self._directory.path.name),
             *self._build_id_flags(parent_keys, "missing-parents.txt"),
@@ -106,8 +109,8 @@ class _NextStepBuilder:
             *([f"hides {_format_kinds(leaks)} that Eagle does not publish"] if leaks else []),
             *([f"fixes {_format_kinds(others)}"] if others else []),
         ]
-        if any(diff.skip_reason is SkipReason.JUST_PUSHED for diff in self._diffs):
-            delay = " Wait two minutes first: Eagle has only just pushed there."
+        if any(result.skip_reason is SkipReason.JUST_PUSHED for result in self._results):
+            delay = f" Wait first: Eagle pushed a record less than {RECENT_PUSH_SECONDS} s ago."
         else:
             delay = ""
         if clauses:
@@ -118,13 +121,13 @@ class _NextStepBuilder:
             yield build_step(description, *command, is_alternative=True)
 
     def _iterate_repush_steps(self) -> Iterator[NextStep]:
-        pushable = [diff for diff in self._diffs if diff.is_fixed_by_repush]
+        pushable = [r for r in self._results if r.is_fixed_by_repush and is_object_id(r.key)]
         keys_by_kind = defaultdict(list)
-        for diff in pushable:
-            keys_by_kind[str(diff.kind.push_kind)].append(diff.key)
+        for result in pushable:
+            keys_by_kind[str(result.kind.push_kind)].append(result.key)
         for push_kind, keys in keys_by_kind.items():
             write_ids(self._directory.get_ids_file(push_kind), keys)
-        reasons = {diff.skip_reason for diff in pushable}
+        reasons = {result.skip_reason for result in pushable}
         subject = f"{format_count(len(pushable), 'record')} from MongoDB"
         command = ("repush", "--from-run", self._directory.path.name, "--live")
         if reasons - {None, *_REPAIR_REASONS}:
@@ -134,17 +137,19 @@ class _NextStepBuilder:
             yield build_step(description, *command, is_alternative=True)
 
     def _iterate_takedown_steps(self) -> Iterator[NextStep]:
-        takedowns = [diff for diff in self._diffs if diff.skip_reason is SkipReason.TAKEDOWN]
+        takedowns = [
+            result for result in self._results if result.skip_reason is SkipReason.TAKEDOWN
+        ]
         question = "Ask staff whether they took down {} on purpose. Only if they did not, {}."
-        if projects := [diff for diff in takedowns if diff.kind is PROJECTS]:
+        if projects := [result for result in takedowns if result.kind is PROJECTS]:
             path = self._directory.path / "possible-takedowns-project.txt"
-            write_ids(path, [diff.key for diff in projects])
+            write_ids(path, [result.key for result in projects])
             yield build_step(
                 question.format(_format_kinds(projects), "push it to widen access"),
                 *("repush", "--kind", "project", "--ids-file", path, "--live", "--allow-widen"),
             )
-        if others := [diff for diff in takedowns if diff.kind is not PROJECTS]:
-            id_flags = self._build_id_flags({d.key for d in others}, "possible-takedowns.txt")
+        if others := [result for result in takedowns if result.kind is not PROJECTS]:
+            id_flags = self._build_id_flags({r.key for r in others}, "possible-takedowns.txt")
             yield build_step(
                 question.format(_format_kinds(others), "plan a repair that widens access"),
                 *("repair", *id_flags, "--allow-widen", *self._force_flags),
@@ -163,13 +168,13 @@ _REPAIR_REASONS = frozenset({*_RETRY_REASONS, SkipReason.UNPUBLISHED, SkipReason
 """The skip reasons that a later repair, or DEMI's seed, can resolve."""
 
 
-def _is_fixed_by_plain_repair(diff: RecordDiff) -> bool:
-    if Finding.LEAK in diff.findings or diff.apply_status is ApplyStatus.REJECTED:
+def _is_fixed_by_plain_repair(result: RecordResult) -> bool:
+    if Finding.LEAK in result.findings or result.apply_status is ApplyStatus.REJECTED:
         return False
-    if parent := diff.missing_parent:
+    if parent := result.missing_parent:
         return parent.kind is not PROJECTS
-    return diff.action is not None or diff.skip_reason in _RETRY_REASONS
+    return result.action is not None or result.skip_reason in _RETRY_REASONS
 
 
-def _format_kinds(diffs: list[RecordDiff]) -> str:
-    return format_kind_counts(diff.kind for diff in diffs)
+def _format_kinds(results: list[RecordResult]) -> str:
+    return format_kind_counts(result.kind for result in results)

@@ -20,7 +20,7 @@ class RunProgress:
     finding_counts: Mapping[str, Mapping[str, int]] = frozendict()
     drift_count: int | None = None
     leak_count: int | None = None
-    is_whole: bool = False
+    is_full_scan: bool = False
     related_runs: Mapping[RunRelation, str] = frozendict()
 
 

@@ -6,21 +6,28 @@ from functools import cached_property
 
 from opslib.errors import UsageError
 from opslib.jobs.context import RunContext
-from opslib.jobs.selection_parameters import SelectionParameters
+from opslib.jobs.parameters import SelectionParameters
 from opslib.model.comparison import ComparisonBatch
 from opslib.model.findings import ACTIONABLE_FINDINGS
+from opslib.model.ids import parse_kinds
 from opslib.model.kinds import KINDS, PROJECTS, ROOT_KINDS, Kind
 from opslib.model.plan import Plan, PlannedChange
 from opslib.runs.directory import RunDirectory
-from opslib.runs.findings_csv import read_run_findings
 from opslib.runs.ids_file import read_ids
 from opslib.runs.result import RunRelation
+from opslib.runs.tables import read_run_findings
 from opslib.sync.engine import SyncEngine
+from opslib.sync.recheck import (
+    ComparisonFilter,
+    affects_stored_row,
+    is_absent_but_public,
+    needs_attention,
+)
 from opslib.sync.stages import Stage, StageMode, build_stages
 
 
-def parse_kinds(only: str | None, default: Iterable[Kind]) -> list[Kind]:
-    return [KINDS[name] for name in only.split(",")] if only else list(default)
+def select_kinds(only: str | None, default: Iterable[Kind]) -> list[Kind]:
+    return parse_kinds(only) if only else list(default)
 
 
 def get_stage_kind(name: str, choices: Iterable[str]) -> Kind:
@@ -34,14 +41,21 @@ class Selection:
 
     is_scan = True
 
-    def __init__(self, engine: SyncEngine, kinds: list[Kind], stages: list[Stage]) -> None:
-        self._engine = engine
+    def __init__(
+        self,
+        engine: SyncEngine,
+        kinds: list[Kind],
+        stages: list[Stage],
+        needs_recheck: ComparisonFilter = needs_attention,
+    ) -> None:
+        self.engine = engine
         self.kinds = kinds
         self.stages = stages
         self.related_runs: dict[RunRelation, str] = {}
+        self._needs_recheck = needs_recheck
 
-    def compare_stage(self, stage: Stage, *, trust_creates: bool) -> Iterator[ComparisonBatch]:
-        return self._engine.compare_stage(stage, trust_creates=trust_creates)
+    def compare_stage(self, stage: Stage) -> Iterator[ComparisonBatch]:
+        return self.engine.compare_stage(stage, self._needs_recheck)
 
     def has_covered(self, stage: Stage, compared_count: int) -> bool:
         """Return whether the stage's kind counts as compared, rather than as skipped."""
@@ -68,20 +82,21 @@ class TargetSelection(Selection):
         if parameters.from_run:
             self._load_findings(RunDirectory.find_run(parameters.from_run), context)
 
-    def compare_stage(self, stage: Stage, *, trust_creates: bool) -> Iterator[ComparisonBatch]:
-        kind, engine = stage.kind, self._engine
+    def compare_stage(self, stage: Stage) -> Iterator[ComparisonBatch]:
+        kind, engine = stage.kind, self.engine
         given_keys, finding_hints = self._given_keys.get(kind, set()), self._finding_hints[kind]
         parent_hints = {}
         if stage.mode is StageMode.SYNC:
             parent_hints = dict.fromkeys(given_keys, ()) | finding_hints
-            batches = engine.compare_keys(kind, parent_hints, is_confirmed=not given_keys)
-            yield from map(ComparisonBatch, batches)
+            # An earlier run has seen the drift in its findings, so this is their second read.
+            needs_recheck = needs_attention if given_keys else is_absent_but_public
+            yield from map(ComparisonBatch, engine.compare_keys(kind, parent_hints, needs_recheck))
         if stage.mode is not StageMode.READ_ONLY:
             yield from map(ComparisonBatch, engine.compare_descendants(kind, parent_hints))
 
     @cached_property
     def _given_keys(self) -> dict[Kind, set[str]]:
-        keys_by_kind = self._engine.locate_ids(self._record_ids)
+        keys_by_kind = self.engine.locate_ids(self._record_ids)
         selected_keys = set().union(*(keys_by_kind[kind] for kind in self.kinds))
         for kind, keys in keys_by_kind.items():
             for key in keys - selected_keys:
@@ -110,19 +125,20 @@ class PlanSelection(Selection):
     is_scan = False
 
     def __init__(self, engine: SyncEngine, plan: Plan, context: RunContext) -> None:
-        _require_same_system("mirror", plan.run, plan.mirror, context)
-        _require_same_system("eagle", plan.run, plan.source, context)
-        # A late child of a hidden parent can be of any kind.
+        header = plan.header
+        _require_same_system("mirror", header.run, header.mirror, context)
+        _require_same_system("eagle", header.run, header.source, context)
+        # An unplanned child of a hidden parent can be of any kind.
         super().__init__(engine, list(KINDS.values()), build_stages(KINDS.values(), cascade=False))
         self._changes: defaultdict[Kind, dict[str, PlannedChange]] = defaultdict(dict)
         for change in plan.changes:
             self._changes[change.kind][change.key] = change
-        self.related_runs["plan"] = plan.run
+        self.related_runs["plan"] = header.run
 
-    def compare_stage(self, stage: Stage, *, trust_creates: bool) -> Iterator[ComparisonBatch]:
+    def compare_stage(self, stage: Stage) -> Iterator[ComparisonBatch]:
         if stage.kind in ROOT_KINDS:
-            self._engine.index_kind(stage.kind)
-        batches = self._engine.compare_planned(stage.kind, self._changes.pop(stage.kind, {}))
+            self.engine.index_kind(stage.kind)
+        batches = self.engine.compare_planned(stage.kind, self._changes.pop(stage.kind, {}))
         return map(ComparisonBatch, batches)
 
 
@@ -145,7 +161,7 @@ def create_selection(
         if not kinds:
             raise UsageError("Lists and organizations belong to no project. Leave out --project.")
     stages = build_stages(kinds, cascade=for_writing, hide=hide, indexed_kinds=indexed_kinds)
-    return Selection(engine, kinds, stages)
+    return Selection(engine, kinds, stages, affects_stored_row if for_writing else needs_attention)
 
 
 def _require_same_system(name: str, run: str, identity: str | None, context: RunContext) -> None:

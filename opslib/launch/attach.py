@@ -5,14 +5,14 @@ from itertools import count
 from pathlib import Path
 
 from opslib.errors import UsageError
-from opslib.launch.notebook_files import read_notebook
-from opslib.report.audit_notebook import Cell, Notebook, build_audit_notebook, format_notebook
-from opslib.report.html_report import write_report
-from opslib.report.run_record import save_result, save_run_record
-from opslib.report.runs_index import write_index
-from opslib.runs.atomic_files import write_atomically
+from opslib.launch.notebooks import fix_cell_statuses, read_notebook
+from opslib.report.html import write_report
+from opslib.report.index import write_index
+from opslib.report.notebook import Cell, Notebook, build_audit_notebook, format_notebook
+from opslib.report.record import finalize_record, save_result
 from opslib.runs.directory import RunDirectory
-from opslib.runs.history import FINISHED_STATUSES, StoredRun, format_interruption
+from opslib.runs.files import write_atomically
+from opslib.runs.listing import FINISHED_STATUSES, StoredRun, format_interruption
 from opslib.runs.manifest import write_supplement
 from opslib.runs.result import NOTEBOOK_JOB, Result
 from opslib.runtime.ipython import METADATA_KEY
@@ -33,7 +33,7 @@ def attach_notebook(path: Path) -> RunDirectory:
         save_result(directory, result)
     _clear_outputs_of_other_runs(notebook, result)
     if result.status not in FINISHED_STATUSES:
-        _fix_cell_statuses(notebook)
+        fix_cell_statuses(notebook)
     own_notebook = directory.get_notebook_file(result.job)
     is_in_directory = path.resolve().parent == directory.path
     has_record = directory.report_file.exists() or directory.manifest_file.exists()
@@ -42,7 +42,7 @@ def attach_notebook(path: Path) -> RunDirectory:
     # A kill leaves a run without a report, and at most with the draft of its notebook.
     can_complete_record = not own_notebook.exists() or path.samefile(own_notebook)
     if result.status not in FINISHED_STATUSES and not has_record and can_complete_record:
-        save_run_record(directory, result, notebook)
+        finalize_record(directory, result, notebook, alert=False)
     else:
         _add_attachment(directory, result, notebook)
     return directory
@@ -69,7 +69,7 @@ def _add_attachment(directory: RunDirectory, result: Result, notebook: Notebook)
 def _find_run_directory(notebook: Notebook, path: Path) -> RunDirectory:
     if record_run := notebook["metadata"].get(METADATA_KEY, {}).get("run"):
         is_in_directory = RunDirectory(path.parent).has_run_files
-        return RunDirectory.find_run(path if is_in_directory else str(record_run))
+        return RunDirectory.find_run(path.parent if is_in_directory else str(record_run))
     directories = {
         Path(str(metadata["folder"]))
         for cell in notebook["cells"]
@@ -98,7 +98,7 @@ def _clear_outputs_of_other_runs(notebook: Notebook, result: Result) -> None:
     is_current, previous_count = True, 0
     for cell in cells[start_index:]:
         run_names = {metadata.get("run") for metadata in _list_output_metadata(cell)} - {None}
-        execution_count = cell["execution_count"] or previous_count
+        execution_count = cell.get("execution_count") or previous_count
         if run_names:
             is_current = run_names == {result.run}
         elif execution_count < previous_count:
@@ -118,14 +118,3 @@ def _is_start_cell(cell: Cell) -> bool:
 def _list_output_metadata(cell: Cell) -> list[dict[str, object]]:
     values = (output.get("metadata", {}).get(METADATA_KEY) for output in cell.get("outputs", []))
     return [value for value in values if isinstance(value, dict)]
-
-
-def _fix_cell_statuses(notebook: Notebook) -> None:
-    """After an interrupt or a kernel's death, papermill marks every cell as completed."""
-    states = [cell["metadata"].get("papermill", {}) for cell in notebook["cells"]]
-    states = [state for state in states if "status" in state]
-    started_states = [state for state in states if state.get("start_time")]
-    for state in states[len(started_states) :]:
-        state["status"] = "pending"
-    if 0 < len(started_states) < len(states):
-        started_states[-1].update(status="failed", exception=True)

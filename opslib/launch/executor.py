@@ -1,103 +1,82 @@
-"""Runs a notebook's cells with papermill, in a kernel that is already starting."""
+"""Runs a notebook with papermill, in a kernel that is already starting."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import papermill
-from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NotebookExecutionManager
-from papermill.parameterize import parameterize_notebook
+from papermill.exceptions import PapermillExecutionError
 
 from opslib import errors
 from opslib.launch.kernel import IsolatedKernelManager, SignalForwarder
-from opslib.report.audit_notebook import CODE_ERRORS
+from opslib.launch.notebooks import fix_cell_statuses
+from opslib.report.notebook import CODE_ERRORS
 
 _STARTUP_TIMEOUT_SECONDS = 120
-_silent_logger = logging.Logger("papermill", logging.CRITICAL + 1)
+_KERNEL_SPEC = frozendict(name="python3", display_name="Python 3", language="python")
 
 
-class NotebookExecutor(NotebookExecutionManager):  # type: ignore[misc]
-    """Papermill's bookkeeping, with cell states that stay correct after an interrupt."""
+class NotebookExecutor:
+    """Papermill returns no notebook after an error, so nbclient's hooks keep it in `notebook`."""
 
     def __init__(
         self,
         notebook: NotebookNode,
-        parameters: Mapping[str, Any],
+        forwarder: SignalForwarder,
         save_progress: Callable[[NotebookNode], None],
     ) -> None:
-        super().__init__(_inject_parameters(notebook, parameters), progress_bar=False)
+        self.notebook = notebook
+        self._forwarder = forwarder
         self._save_progress = save_progress
-        self.error: errors.OpsError | None = None
-        """Why the notebook did not reach its end."""
 
-    def run_cells(self, kernel: IsolatedKernelManager, forwarder: SignalForwarder) -> None:
-        client = PapermillNotebookClient(
-            self, km=kernel, log=_silent_logger, startup_timeout=_STARTUP_TIMEOUT_SECONDS
-        )
-        self.notebook_start()
+    def run_cells(self, kernel: IsolatedKernelManager, parameters: Mapping[str, Any]) -> None:
+        """Raise OpsError if the notebook does not reach its end."""
+        notebook = self.notebook
+        notebook.metadata.pop("papermill", None)
+        notebook.metadata["kernelspec"] = dict(_KERNEL_SPEC)
+        # The values of an earlier papermill run must not apply to this one.
+        _remove_tagged_cells(notebook, "injected-parameters")
+
+        def start_cell(**_: object) -> None:
+            self._forwarder.process = kernel.process
+            if self._forwarder.has_received_signal:
+                raise errors.OpsError("The notebook was interrupted.")
+            self._save_progress(self.notebook)  # this is what a kill leaves
+
         try:
-            client.start_new_kernel_client()
-            for index, cell in enumerate(self.nb.cells):
-                forwarder.process = kernel.process
-                if forwarder.has_received_signal:
-                    break
-                self._run_cell(client, cell, index)
-        except CellExecutionError as error:
-            self.error = _translate_cell_error(error, client.code_cells_executed)
+            papermill.execute_notebook(
+                notebook,
+                None,
+                dict(parameters),
+                progress_bar=False,
+                start_timeout=_STARTUP_TIMEOUT_SECONDS,
+                km=kernel,
+                on_notebook_start=lambda notebook: setattr(self, "notebook", notebook),
+                on_cell_execute=start_cell,
+            )
+        except PapermillExecutionError as error:
+            raise _translate_cell_error(error) from None
         except RuntimeError:
-            self.error = errors.OpsError(_describe_kernel_exit(kernel.process.poll()))
+            raise errors.OpsError(_describe_kernel_exit(kernel.process.poll())) from None
         finally:
-            forwarder.process = None
-            if client.kc is not None:
-                client.kc.stop_channels()
-            end_time = self.now()
-            self.nb.metadata.papermill.end_time = end_time.isoformat()
-            self.nb.metadata.papermill.duration = (end_time - self.start_time).total_seconds()
-
-    def save(self, **_: object) -> None:
-        """Save while a code cell runs, which is what a kill leaves. The launcher saves last."""
-        code_cells = (cell for cell in self.nb.cells if cell.cell_type == "code")
-        if any(cell.metadata.papermill["status"] == self.RUNNING for cell in code_cells):
-            self._save_progress(self.nb)
-        self.last_save_time = self.now()
-
-    def _run_cell(self, client: PapermillNotebookClient, cell: NotebookNode, index: int) -> None:
-        self.cell_start(cell, index)
-        try:
-            client.execute_cell(cell, index)
-        except Exception:
-            self.cell_exception(cell, index)
-            raise
-        finally:
-            self.cell_complete(cell, index)
+            self._forwarder.process = None
+            _remove_tagged_cells(self.notebook, "papermill-error-cell-tag")  # we add our own header
+            fix_cell_statuses(self.notebook)
 
 
-def _inject_parameters(notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNode:
-    notebook.metadata["papermill"] = {"parameters": {}, "version": papermill.__version__}
-    notebook.metadata["kernelspec"] = {
-        "name": "python3",
-        "display_name": "Python 3",
-        "language": "python",
-    }
-    for cell in notebook.cells:
-        cell.metadata.setdefault("tags", [])
-    if not parameters:  # the values of an earlier papermill run must not apply to this one
-        notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata.tags]
-        return notebook
-    parameterized: NotebookNode = parameterize_notebook(notebook, dict(parameters))
-    return parameterized
+def _remove_tagged_cells(notebook: NotebookNode, tag: str) -> None:
+    notebook.cells = [cell for cell in notebook.cells if tag not in cell.metadata.get("tags", [])]
 
 
-def _translate_cell_error(error: CellExecutionError, cell_number: int) -> errors.OpsError:
+def _translate_cell_error(error: PapermillExecutionError) -> errors.OpsError:
     """Quote the message only if it cannot contain a row."""
     error_type = getattr(errors, error.ename, None)
     if isinstance(error_type, type) and issubclass(error_type, errors.OpsError):
         return error_type(error.evalue)
     message = f": {error.evalue}" if error.ename in CODE_ERRORS else ""
-    return errors.OpsError(f"Cell [{cell_number}] of the notebook raised {error.ename}{message}.")
+    return errors.OpsError(
+        f"Cell [{error.exec_count}] of the notebook raised {error.ename}{message}."
+    )
 
 
 def _describe_kernel_exit(exit_code: int | None) -> str:

@@ -6,23 +6,27 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from opslib.common.redaction import sanitize_exception
 from opslib.errors import OpsError, UsageError
 from opslib.jobs.parameters import Parameters
-from opslib.launch.notebook_files import find_packaged_notebooks, read_notebook
-from opslib.redaction import sanitize_exception
+from opslib.launch.notebooks import (
+    find_packaged_notebooks,
+    parse_notebook_parameters,
+    read_notebook,
+)
+from opslib.report.record import finalize_record, save_notebook
+from opslib.report.text import format_count, format_status
 from opslib.runs.directory import PARENT_RUN_VARIABLE, RUN_DIRECTORY_VARIABLE, RunDirectory
-from opslib.runs.history import format_interruption
-from opslib.runs.result import NOTEBOOK_JOB, Result
-from opslib.runs.webhook import send_alert
-from opslib.runtime.attendance import is_operator_present
+from opslib.runs.listing import StoredRun, format_interruption, list_stored_runs
+from opslib.runs.result import NOTEBOOK_JOB, Cost, Result
 from opslib.runtime.logs import configure_logging
-
-# Lazy, so that other commands start quickly and papermill is imported while the kernel starts.
-lazy from opslib.launch.child_runs import summarize_child_runs
 lazy from opslib.launch.executor import NotebookExecutor
 lazy from opslib.launch.kernel import SignalForwarder, run_kernel
-lazy from opslib.launch.notebook_parameters import parse_notebook_parameters
-lazy from opslib.report import audit_notebook, run_record
+lazy from opslib.report.notebook import create_notebook, is_audit_notebook, redact_parameters
+
+# Lazy, so that other commands start quickly and papermill is imported while the kernel starts.
+
+_EXIT_CODES_BY_SEVERITY = (1, 2, 3, 0)
 
 
 class UnsavedResultError(OpsError):
@@ -56,7 +60,7 @@ def launch_job(
 def launch_notebook(path: Path, parameter_pairs: list[tuple[str, str]]) -> RunDirectory:
     """Run a notebook that starts any number of jobs. Its exit code is their most severe one."""
     notebook = read_notebook(path)
-    if audit_notebook.is_audit_notebook(notebook):
+    if is_audit_notebook(notebook):
         raise UsageError(
             f"{path} is the audit record of a run. Run the notebook that it came from."
         )
@@ -74,12 +78,12 @@ def _launch_run(
         result = directory.begin_run(job, now)
         if job == NOTEBOOK_JOB:
             result.notebook = str(path)
-            result.parameters = audit_notebook.redact_parameters(parameters)
+            result.parameters = redact_parameters(parameters)
             directory.write_result(result)
         notebook, error = _execute_notebook(directory, result, path, parameters, forwarder, quiet)
         result = _read_latest_result(directory, result)
         if job == NOTEBOOK_JOB:
-            summarize_child_runs(directory, result, error)
+            _summarize_child_runs(directory, result, error)
         if result.status == "running":
             error = error or OpsError("The notebook ended without finishing the run.")
             now = datetime.now(UTC)
@@ -88,13 +92,9 @@ def _launch_run(
             else:
                 result.mark_finished("failed", str(error), at=now, exit_code=error.exit_code)
         try:
-            run_record.save_result(directory, result)
-            run_record.save_run_record(directory, result, notebook)
+            finalize_record(directory, result, notebook)
         except OpsError as save_error:
             raise UnsavedResultError(str(save_error), result) from None
-        finally:
-            if "notebook" not in result.related_runs and not is_operator_present():
-                send_alert(result)
     return directory
 
 
@@ -111,24 +111,23 @@ def _execute_notebook(
     def save_progress(notebook: dict[str, Any]) -> None:
         # Stopping the kernel here would lose its work. The final save reports the error.
         with suppress(OSError):
-            run_record.save_notebook(directory, _read_latest_result(directory, result), notebook)
+            save_notebook(directory, _read_latest_result(directory, result), notebook)
 
     if result.job == NOTEBOOK_JOB:
         variables, module_directory = {PARENT_RUN_VARIABLE: result.run}, path.parent
     else:
         variables, module_directory = {RUN_DIRECTORY_VARIABLE: str(directory.path)}, None
     variables["OPSLIB_RUNS"] = str(directory.path.parent)  # the notebook may change directory
-    executor = None
+    executor, error = None, None
     try:
         with run_kernel(variables, quiet=quiet, module_directory=module_directory) as kernel:
-            executor = NotebookExecutor(read_notebook(path), parameters, save_progress)
-            executor.run_cells(kernel, forwarder)
-    except Exception as error:
-        notebook = executor.nb if executor else audit_notebook.create_notebook([])
-        return notebook, sanitize_exception(error)
+            executor = NotebookExecutor(read_notebook(path), forwarder, save_progress)
+            executor.run_cells(kernel, parameters)
+    except Exception as raised_error:
+        error = sanitize_exception(raised_error)
     if forwarder.has_received_signal:
-        return executor.nb, OpsError("The notebook was interrupted.")
-    return executor.nb, executor.error and sanitize_exception(executor.error)
+        error = OpsError("The notebook was interrupted.")
+    return executor.notebook if executor else create_notebook([]), error
 
 
 def _read_latest_result(directory: RunDirectory, default: Result) -> Result:
@@ -137,3 +136,52 @@ def _read_latest_result(directory: RunDirectory, default: Result) -> Result:
         return directory.read_result()
     except OpsError:
         return default
+
+
+def _summarize_child_runs(directory: RunDirectory, result: Result, error: OpsError | None) -> None:
+    """Fill in `result`. `error` is why the notebook stopped early, if it did.
+
+    `result` stays `running` if `error` is more severe than every child run, or as severe.
+    """
+    children = [
+        _finalize_child_run(run)
+        for run in reversed(list_stored_runs(directory.path.parent))
+        if run.result.related_runs.get("notebook") == result.run
+    ]
+    result.child_runs = [child.run for child in children]
+    result.summary = [
+        f"[{c.job}] {format_status(c)}, exit {c.exit_code}: {c.run}" for c in children
+    ]
+    result.environment = {k: v for child in children for k, v in child.environment.items()}
+    if writers := [child for child in children if child.is_live or child.is_dry_run]:
+        result.parameters["live"] = any(child.is_live for child in writers)
+    costs = [child.cost.model_dump() for child in children]
+    result.cost = Cost(**{name: sum(cost[name] for cost in costs) for name in Cost.model_fields})
+    now = datetime.now(UTC)
+    if not children:
+        if not error:
+            result.mark_finished("clean", "The notebook finished, and started no job.", at=now)
+        return
+    last = children[-1]
+    result.next_steps, result.leaks = last.next_steps, last.leaks
+    worst = min(children, key=lambda child: _EXIT_CODES_BY_SEVERITY.index(child.exit_code))
+    rank = _EXIT_CODES_BY_SEVERITY.index
+    if error and rank(error.exit_code) <= rank(worst.exit_code):
+        return
+    message = f"The notebook ran {format_count(len(children), 'job')}."
+    if worst.exit_code and worst is not last:
+        message += f" Its {worst.job} exited {worst.exit_code}: {worst.verdict}"
+    message += f" The last was {last.job}: {last.verdict}"
+    result.mark_finished(worst.status, message, at=now, exit_code=worst.exit_code)
+
+
+def _finalize_child_run(run: StoredRun) -> Result:
+    """Return the run's result, after ending the run if the notebook left it open."""
+    if run.result.status == "running":
+        message = "The notebook ended without finishing this run."
+        run.result.mark_finished("failed", message, at=datetime.now(UTC))
+        try:
+            finalize_record(run.directory, run.result, create_notebook([]))
+        except OpsError as error:
+            run.result.verdict = str(error)
+    return run.result

@@ -1,5 +1,6 @@
 """Access levels, and the row fields that restrict access."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import IntEnum
 
@@ -41,6 +42,11 @@ def get_level_acl(level: int) -> Acl:
     return list(_ACLS[AccessLevel(level)])
 
 
+def get_widest_level(rows: Iterable[Row]) -> AccessLevel | None:
+    """Return the highest level among `rows`, or None without a row."""
+    return max((get_access_level(row.get("read")) for row in rows), default=None)
+
+
 def is_sealed(row: Row) -> bool:
     """Return whether DEMI's staff sealed the row.
 
@@ -54,7 +60,7 @@ def is_restricted_by_staff(row: Row) -> bool:
     return bool(row.get("levelHeldAt")) or is_sealed(row)
 
 
-def is_live(update: Row, now: datetime) -> bool:
+def is_update_published(update: Row, now: datetime) -> bool:
     """Return whether an Update has no status, or is published and past its `publishDate`."""
     if update.get("status") is None:
         return True

@@ -25,7 +25,7 @@ class Change:
         return self.kind.get_partition_key(row), row["id"]
 
     def get_replaced_row(self, row: Row) -> Row | None:
-        """The stored row whose place `row` takes."""
+        """Return the row in `before` with the same partition and id as `row`."""
         return next(
             (old for old in self.before if self.get_address(old) == self.get_address(row)), None
         )
@@ -34,3 +34,11 @@ class Change:
     def removed_rows(self) -> list[Row]:
         kept = [self.get_address(row) for row in self.after]
         return [old for old in self.before if self.get_address(old) not in kept]
+
+    @property
+    def row_pairs(self) -> list[tuple[Row, Row]]:
+        """Each row in `before`, with the row that it becomes or is merged into."""
+        if len(self.before) == len(self.after):
+            return list(zip(self.before, self.after, strict=True))
+        rows_by_id = {row["id"]: row for row in self.after}
+        return [(old, rows_by_id.get(old["id"], self.after[0])) for old in self.before]

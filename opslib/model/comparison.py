@@ -7,13 +7,34 @@ from typing import NamedTuple
 
 from opslib.model.access import AccessLevel
 from opslib.model.change import Change
-from opslib.model.field_diff import FieldDiff
 from opslib.model.finding_details import FindingDetail, MissingParent
-from opslib.model.findings import ACTIONABLE_FINDINGS, DRIFT_FINDINGS, AbsenceReason, Finding
+from opslib.model.findings import (
+    ACTIONABLE_FINDINGS,
+    DRIFT_FINDINGS,
+    AbsenceReason,
+    Finding,
+    RootCause,
+)
 from opslib.model.kinds import Kind
-from opslib.model.parents import ParentEntry, ParentResolution
-from opslib.model.root_cause import RootCause
+from opslib.model.parents import NO_PARENT, ParentResolution
 from opslib.model.values import Record, Row
+
+MASKED = "(not shown)"
+"""Replaces a value that the display policy never shows."""
+
+RECENT_PUSH_SECONDS = 120
+"""A response of eagle-api may predate a push this long before the request: twice its max-age."""
+
+
+@dataclass(frozen=True, slots=True)
+class FieldDiff:
+    """Display text, already masked by `rules.masking`. A null or absent value is empty."""
+
+    field: str
+    eagle: str
+    """The expected value: what a repair writes."""
+    demi: str
+    """The stored value."""
 
 
 class RecordPair(NamedTuple):
@@ -26,6 +47,12 @@ class RecordPair(NamedTuple):
     source_queried: bool = True
     """If false, a `record` of None means unknown, not unpublished."""
     absence_reason: AbsenceReason | None = None
+    requested_at: float | None = None
+    """When the source was asked, in epoch seconds by the servers' clocks. None means now."""
+
+    def omit_record(self) -> RecordPair:
+        """Return the pair as the mirror alone knows it."""
+        return RecordPair(self.key, self.rows, None, source_queried=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,15 +107,18 @@ _RETRYABLE_REASONS = frozenset(
 )
 
 
-class RecordDiff(NamedTuple):
+class RecordResult(NamedTuple):
     """The findings on one record. It contains no row, so a run can keep one per drifted record."""
 
     kind: Kind
     key: str
     findings: Mapping[Finding, FindingDetail]
     name: str = ""
-    parent_key: str | None = None
-    parent: ParentEntry | None = None
+    row_ids: str = ""
+    """The ids of its rows that are not `key`, such as a Track id, separated by spaces."""
+    resolution: ParentResolution = NO_PARENT
+    has_record: bool = False
+    """Whether Eagle returned the record."""
     action: Action | None = None
     skip_reason: SkipReason | None = None
     stored_level: AccessLevel | None = None
@@ -103,6 +133,7 @@ class RecordDiff(NamedTuple):
     in_eagle: bool = True
     """False for a project that only Track knows, which no push can reach."""
     root_cause: RootCause | None = None
+    """That of its most severe finding."""
     apply_status: ApplyStatus | None = None
     error_message: str = ""
     """The store's message, if it rejected the write."""
@@ -145,28 +176,41 @@ class RecordDiff(NamedTuple):
             and self.skip_reason is not SkipReason.TAKEDOWN
         )
 
+    def mark_stale(self) -> RecordResult:
+        """Return the result of a record whose change is skipped, as it is not the planned one."""
+        return self._replace(
+            findings={**self.findings, Finding.PLAN_STALE: None},
+            action=None,
+            skip_reason=SkipReason.PLAN_STALE,
+            will_be_public=self.was_public,
+        )
+
 
 class Comparison(NamedTuple):
-    """The result for one `RecordPair`. `diff` is None if the two sides agree."""
+    """What differs in one `RecordPair`, and the change that fixes it."""
 
     pair: RecordPair
     resolution: ParentResolution
-    diff: RecordDiff | None = None
+    result: RecordResult | None = None
+    """None if the two sides agree."""
     change: Change | None = None
-    field_diffs: tuple[FieldDiff, ...] = ()
-    """What `change` writes to existing rows or, without a change, what a skip reason prevents."""
+    skipped_change: Change | None = None
+    """The change that a skip reason prevents."""
+    needs_record: bool = False
+    """Whether DEMI's cascade would give the row an access that only its record can confirm."""
 
     @property
     def needs_attention(self) -> bool:
-        return self.diff is not None and self.diff.needs_attention
+        return self.result is not None and self.result.needs_attention
+
+    @property
+    def unchanged_rows(self) -> list[Row]:
+        return [row for row in self.pair.rows if not (self.change and row in self.change.before)]
 
     @property
     def resulting_rows(self) -> list[Row]:
         """The rows that are stored for the record after `change`."""
-        if self.change is None:
-            return self.pair.rows
-        unchanged_rows = [row for row in self.pair.rows if row not in self.change.before]
-        return [*unchanged_rows, *self.change.after]
+        return [*self.unchanged_rows, *self.change.after] if self.change else self.pair.rows
 
 
 class ComparisonBatch(NamedTuple):

@@ -1,6 +1,9 @@
-"""What a comparison of Eagle and DEMI can find."""
+"""What a comparison of Eagle and DEMI can find, and the root causes that explain it."""
 
 from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from opslib.model.kinds import Kind
 
 
 class Finding(StrEnum):
@@ -59,3 +62,27 @@ DESCRIPTIONS = {
     Finding.HIDDEN: "Eagle does not publish it, and DEMI does not show it",
     Finding.TRACK_ONLY: "only Track knows this project, and it is not public",
 }
+
+
+class RootCause(NamedTuple):
+    """A finding on one record that no finding on an ancestor explains."""
+
+    kind: Kind
+    key: str
+    finding: Finding
+
+
+class Incident(NamedTuple):
+    """The root causes that share a kind and a finding."""
+
+    kind: Kind
+    finding: Finding
+    root_count: int
+    example_names: dict[str, str]
+    """Key to display name, for the first few root causes."""
+    descendant_count: int
+    """The number of records below the root causes whose findings follow from them."""
+    exposed_count: int
+    """The number of records of which the public can read something that it should not."""
+    hidden_count: int
+    """The number of records that Eagle publishes and the public cannot read in DEMI."""

@@ -1,12 +1,19 @@
-"""The table of kinds. The sync engine knows a kind only by its entry here."""
+"""The table of kinds: where each is stored, under which parents, and what is private in it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from opslib.model.access import AccessLevel, get_access_level, is_live
-from opslib.model.rows import LABEL_FIELDS, is_externally_owned, is_project_owned_by_demi
+from pydantic_core import core_schema
+
+from opslib.model.access import AccessLevel, get_access_level, is_update_published
+from opslib.model.rows import (
+    LABEL_FIELDS,
+    OWNER_SOURCES,
+    is_externally_owned,
+    is_project_owned_by_demi,
+)
 from opslib.model.values import ABSENT, Record, Row, get_reference_id, is_object_id
 
 MAX_TITLE_LENGTH = 120
@@ -42,8 +49,6 @@ class Kind:
     """The parent kinds whose ACL does not limit its own."""
     placement_fields: Mapping[str, str] = field(default_factory=dict)
     """Row field to the parent row's field that it copies. Empty if the parent is optional."""
-    claim_field: str | None = None
-    """The field by which a push matches a record to an ENGAGE row that has no `eagleId`."""
 
     withheld_fields: Mapping[str, str] = field(default_factory=dict)
     """Record field to row field, where absence from a published record does not mean empty."""
@@ -53,24 +58,25 @@ class Kind:
     """Fields that the row's search chunks copy."""
     label_fields: tuple[str, ...] = ()
     """Fields that store a List item's name, beside `<field>Id`."""
-    keeps_record: bool = True
-    """Whether the row stores Eagle's record as `sources.eagle`."""
-    notifies_subscribers: bool = False
-    """Whether DEMI emails subscribers about it, and shows it only once it is live."""
-    cascades: bool = False
-    """Whether a write to it is incomplete until its children are in sync with it."""
     has_soft_delete: bool = False
     """Whether `isDeleted: true` limits its access to staff."""
     staff_can_take_down: bool = False
-    is_externally_seeded: bool = False
-    """Whether another tool writes it, so that only presence and access are compared."""
 
     def __repr__(self) -> str:
         return self.name
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        """In a file, a kind is its name."""
+        return core_schema.no_info_after_validator_function(
+            KINDS.__getitem__,
+            core_schema.literal_schema(list(KINDS)),
+            serialization=core_schema.to_string_ser_schema(when_used="always"),
+        )
+
     def get_key(self, row: Row) -> str:
         """Return Eagle's id for a stored row, or DEMI's own id if the row has no `eagleId`."""
-        has_own_id = self.is_externally_seeded or is_externally_owned(row)
+        has_own_id = self is PROJECTS or row.get("sourceSystem") in OWNER_SOURCES
         if has_own_id and (eagle_id := get_reference_id(row.get("eagleId"))):
             return eagle_id.lower() if is_object_id(eagle_id) else eagle_id
         return str(row["id"])
@@ -97,13 +103,14 @@ class Kind:
     def is_public(self, row: Row, now: datetime) -> bool:
         """Return whether the public can read this stored row."""
         has_public_acl = get_access_level(row.get("read")) is AccessLevel.PUBLIC
-        return has_public_acl and (not self.notifies_subscribers or is_live(row, now))
+        return has_public_acl and (self is not UPDATES or is_update_published(row, now))
+
+    def is_any_public(self, rows: Iterable[Row], now: datetime) -> bool:
+        return any(self.is_public(row, now) for row in rows)
 
     def is_owned_by_demi(self, row: Row) -> bool:
         """Return whether DEMI or ENGAGE, and not Eagle, decides the row's access."""
-        return is_externally_owned(row) or (
-            self.is_externally_seeded and is_project_owned_by_demi(row)
-        )
+        return is_externally_owned(row) or (self is PROJECTS and is_project_owned_by_demi(row))
 
     @property
     def parent_key_field(self) -> str:
@@ -130,7 +137,6 @@ PROJECTS = Kind(
     push_kind="project",
     has_soft_delete=True,
     staff_can_take_down=True,
-    is_externally_seeded=True,
 )
 LISTS = Kind(
     name="lists",
@@ -175,7 +181,6 @@ UPDATES = Kind(
     parents=ROOT_KINDS,
     # Eagle's push fills in a date that was never stored, and its search does not.
     withheld_fields=_build_identity_map("dateAdded", "dateUpdated"),
-    notifies_subscribers=True,
 )
 DOCUMENTS = Kind(
     name="documents",
@@ -195,7 +200,6 @@ DOCUMENTS = Kind(
     },
     chunk_fields=("projectId", *(f"{label}Id" for label in LABEL_FIELDS)),
     label_fields=LABEL_FIELDS,
-    keeps_record=False,
     has_soft_delete=True,
     staff_can_take_down=True,
 )
@@ -210,9 +214,7 @@ PERIODS = Kind(
     parents=ROOT_KINDS,
     uncapped_by=(NOTIFICATIONS,),
     placement_fields={"projectId": "id"},
-    claim_field="metURL",
     withheld_fields=_build_identity_map("commentIdCount"),
-    cascades=True,
     has_soft_delete=True,
 )
 COMMENTS = Kind(
@@ -247,6 +249,9 @@ KINDS = {
     )
 }
 """In write order: a parent before its children."""
+
+PUSH_KINDS = {kind.push_kind: kind for kind in KINDS.values() if kind.push_kind}
+"""By push kind name, each parent before its children."""
 
 CHUNKS, CHUNK_PARTITION_FIELD = "chunks", "documentId"
 CONTAINERS = {

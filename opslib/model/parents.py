@@ -35,6 +35,7 @@ class ParentEntry:
     """Whether DEMI or ENGAGE decides its access."""
     is_from_track: bool
     pushed_at: float
+    """Part of the entry so that any push to a parent makes its children be compared again."""
 
     def __str__(self) -> str:
         return f"{'Track ' if self.is_from_track else ''}{self.kind.noun} {self.id}"
@@ -69,3 +70,7 @@ class ParentResolution:
     parent: ParentEntry | None = None
     """The row that the record belongs under, if DEMI stores one."""
     publication_status: PublicationStatus = PublicationStatus.PUBLISHED
+
+
+NO_PARENT = ParentResolution()
+"""The resolution of a record that needs no parent."""

@@ -2,27 +2,28 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
 
 from opslib.model.comparison import (
     AccessPolicy,
     Action,
     ApplyStatus,
     Comparison,
-    RecordDiff,
-    SkipReason,
+    RecordResult,
 )
-from opslib.model.findings import Finding
+from opslib.model.findings import RootCause
 from opslib.model.kinds import Kind
-from opslib.model.root_cause import RootCause
 
 
-class PlannedChange(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class PlannedChange:
     """One record's change, without any field value."""
 
     kind: Kind
-    key: str
-    parent_keys: tuple[str, ...]
+    key: Annotated[str, Field(alias="id")]
+    parent_keys: Annotated[tuple[str, ...], Field(alias="parents")]
     """The parents that the record names or that its rows are stored under."""
     action: Action
     was_public: bool
@@ -32,8 +33,8 @@ class PlannedChange(NamedTuple):
     """Identifies the changed fields, with their old and new values."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+class PlanHeader(BaseModel):
+    format: Literal[1] = 1
     run: str
     """The name of the run that made the plan."""
     source: str
@@ -41,13 +42,18 @@ class Plan:
     scope: dict[str, str]
     """The parameters that selected the records, by name."""
     policy: AccessPolicy
-    changes: tuple[PlannedChange, ...]
+    change_count: int
+
+
+class Plan(NamedTuple):
+    header: PlanHeader
+    changes: list[PlannedChange]
     """In write order: by kind, then parent, then key."""
 
 
 class ChangeLimit(Enum):
     ACCESS = auto()
-    """Rows whose access level is narrowed or widened."""
+    """Rows whose access is narrowed or widened, by level or by role."""
     ALL_HIDDEN = auto()
     """Rows that are hidden, if no public row of the kind remains in scope."""
     VALUES = auto()
@@ -63,20 +69,9 @@ class LimitViolation(NamedTuple):
 
 class ApplyResult(NamedTuple):
     comparison: Comparison
-    """The last comparison of the record, which may be newer than the planned one."""
+    """The last comparison of the record before the write. It may be newer than the planned one."""
     status: ApplyStatus | None = None
     """None if no write was needed or allowed."""
     error_message: str = ""
-
-    def update_diff(self, planned_diff: RecordDiff) -> RecordDiff:
-        """Return `planned_diff` with the outcome of the write."""
-        diff = planned_diff._replace(apply_status=self.status, error_message=self.error_message)
-        latest = self.comparison.diff
-        if latest is None:
-            return diff
-        diff = diff._replace(skip_reason=latest.skip_reason)
-        if latest.skip_reason is SkipReason.PLAN_STALE:
-            diff = diff._replace(findings={**diff.findings, Finding.PLAN_STALE: None})
-        if latest.action or self.status is None:
-            return diff._replace(action=latest.action, will_be_public=latest.will_be_public)
-        return diff
+    remaining: RecordResult | None = None
+    """If the change was applied: the findings on the rows that it stored."""

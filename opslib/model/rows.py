@@ -1,5 +1,7 @@
 """Row fields that are not mapped from Eagle: ownership, push time and markers."""
 
+from collections.abc import Mapping
+
 from opslib.model.values import Row, coerce_object, get_raw_record, is_object_id
 
 LABEL_FIELDS = ("type", "milestone", "projectPhase", "documentAuthorType")
@@ -17,6 +19,16 @@ CASCADE_PENDING_AT = "cascadePendingAt"
 
 HIDE_MARKER = "opslibHidden"
 """On a row that opslib hid: `{version, read, eaglePushedAt, withAncestor}`."""
+
+LINK_FIELDS = ("_rid", "_self", "_attachments")
+"""Cosmos's internal addresses, which no store returns."""
+SYSTEM_FIELDS = ("_etag", "_ts", *LINK_FIELDS)
+"""The fields that Cosmos adds to every row."""
+
+BOOKKEEPING_FIELDS = frozenset(
+    {*SYSTEM_FIELDS, *MOVE_MARKER_FIELDS, HIDE_MARKER, "sources", "updatedAt", "eaglePushedAt"}
+)
+"""The fields that describe how a row was written, and not its record."""
 
 GENERATED_TIMESTAMP_FIELDS = ("updatedAt", "notifiedAt", CASCADE_PENDING_AT)
 """The fields that a comparison may set to its own time."""
@@ -67,3 +79,10 @@ def get_push_time(row: Row) -> float:
     """Return the time of Eagle's last push of the row in epoch seconds, or 0."""
     stamp = row.get("eaglePushedAt")
     return stamp / 1000 if isinstance(stamp, int | float) else 0
+
+
+def strip_system_fields(row: Mapping[str, object]) -> Row:
+    content = dict(row)
+    for field in SYSTEM_FIELDS:
+        content.pop(field, None)
+    return content

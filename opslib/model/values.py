@@ -97,7 +97,7 @@ def _parse_timestamp_text(text: str) -> datetime:
 
 
 @lru_cache(1)  # a batch formats one `now` for each of its rows
-def format_timestamp(timestamp: datetime) -> str:
+def format_iso_timestamp(timestamp: datetime) -> str:
     """Return `YYYY-MM-DDTHH:MM:SS.mmmZ`."""
     return timestamp.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -109,7 +109,7 @@ def normalize_timestamp(value: object) -> str | None:
     ):
         return value
     timestamp = parse_timestamp(value)
-    return format_timestamp(timestamp) if timestamp else None
+    return format_iso_timestamp(timestamp) if timestamp else None
 
 
 def parse_number(value: object) -> float | None:

@@ -9,7 +9,7 @@ from importlib.resources import files
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
-from opslib.redaction import sanitize_text
+from opslib.common.redaction import sanitize_text
 
 
 @cache

@@ -1,6 +1,11 @@
 """The newest DEMI's access rules: who may read a row, and how a parent limits its children."""
 
+from collections import defaultdict
+from enum import Enum, auto
+
 from opslib.model.access import AccessLevel, Acl, get_access_level, get_level_acl, is_sealed
+from opslib.model.change import Change
+from opslib.model.kinds import UPDATES, Kind
 from opslib.model.rows import OWNER_SOURCES
 from opslib.model.values import Record, Row, coerce_list, coerce_object, get_raw_record
 
@@ -8,6 +13,15 @@ PRIVILEGED_ROLES = ("sysadmin", "demi-admin", "demi-service-read", "demi-service
 """These roles read every row that is not at the compliance level."""
 
 _LEVEL_ROLES = ("team", "staff", "idir", "public")
+
+
+class AccessChange(Enum):
+    SAME = auto()
+    WIDER = auto()
+    """It has another reader, whether or not it also lacks one."""
+    NARROWER = auto()
+    RELABELED = auto()
+    """It names other privileged roles. That changes no reader, but DEMI reports a mismatch."""
 
 
 def compute_own_acl(eagle_acl: object) -> Acl:
@@ -45,23 +59,35 @@ def _has_level_role(acl: Acl) -> bool:
     return any(role in _LEVEL_ROLES for role in acl)
 
 
-def is_same_access(first_acl: object, second_acl: object) -> bool:
-    """Return whether two ACLs admit the same readers."""
-    level = get_access_level(first_acl)
-    if level is not get_access_level(second_acl):
-        return False
-    if level is AccessLevel.PUBLIC:
-        return True
-    ignored_roles = PRIVILEGED_ROLES if level >= AccessLevel.STAFF else ()
-    return (_get_roles(first_acl) ^ _get_roles(second_acl)).issubset(ignored_roles)
+def compare_access(old_acl: object, new_acl: object) -> AccessChange:
+    """Return how the readers of `new_acl` differ from those of `old_acl`."""
+    old_level, new_level = get_access_level(old_acl), get_access_level(new_acl)
+    if old_level is not new_level:
+        return AccessChange.WIDER if new_level > old_level else AccessChange.NARROWER
+    if new_level is AccessLevel.PUBLIC:
+        return AccessChange.SAME
+    old_roles, new_roles = _get_roles(old_acl), _get_roles(new_acl)
+    if not (new_roles - old_roles).issubset(PRIVILEGED_ROLES):
+        return AccessChange.WIDER
+    if not (old_roles - new_roles).issubset(PRIVILEGED_ROLES):
+        return AccessChange.NARROWER
+    is_same = old_roles == new_roles or new_level >= AccessLevel.STAFF
+    return AccessChange.SAME if is_same else AccessChange.RELABELED
 
 
-def is_wider(acl: object, other_acl: object) -> bool:
-    """Return whether `acl` has a higher level than `other_acl`, or another role at its level."""
-    level, other_level = get_access_level(acl), get_access_level(other_acl)
-    if level is not other_level or level is AccessLevel.PUBLIC:
-        return level > other_level
-    return not (_get_roles(acl) - _get_roles(other_acl)).issubset(PRIVILEGED_ROLES)
+def get_access_change(change: Change) -> AccessChange:
+    """Return WIDER if `change` adds a reader to a stored row, or else NARROWER if it removes one.
+
+    The result is SAME for any other change, and for a create.
+    """
+    results_by_row = defaultdict(set)
+    for old_row, row in change.row_pairs:
+        results_by_row[row["id"]].add(compare_access(old_row.get("read"), row.get("read")))
+    # A merged row is wider only if it is wider than each of its copies.
+    if {AccessChange.WIDER} in results_by_row.values():
+        return AccessChange.WIDER
+    is_narrower = any(AccessChange.NARROWER in results for results in results_by_row.values())
+    return AccessChange.NARROWER if is_narrower else AccessChange.SAME
 
 
 def _get_roles(acl: object) -> set[str]:
@@ -99,6 +125,15 @@ def compute_update_acl(record: Record, parent_acl: Acl | None) -> Acl:
     return constrain_acl(own_acl, parent_acl) if is_constrained else own_acl
 
 
+def compute_acl(kind: Kind, record: Record, parent_acl: Acl | None) -> Acl:
+    """Return the ACL of the row for `record`. A `parent_acl` of None sets no limit."""
+    if kind is UPDATES:
+        return compute_update_acl(record, parent_acl)
+    is_deleted = kind.has_soft_delete and record.get("isDeleted") is True
+    own_acl = compute_own_acl(record.get("read"))
+    return narrow_acl(own_acl, parent_acl, is_deleted=is_deleted)
+
+
 def get_owner_record(row: Row) -> Record:
     """Return the `sources` block of the system that owns the row."""
     if (owner := row.get("sourceSystem")) in OWNER_SOURCES:
@@ -106,8 +141,10 @@ def get_owner_record(row: Row) -> Record:
     return get_raw_record(row)
 
 
-def compute_cascade_acl(row: Row, parent_acl: Acl | None) -> Acl:
-    """Return the ACL that DEMI's cascade gives a stored document, period or comment."""
+def compute_cascade_acl(kind: Kind, row: Row, parent_acl: Acl | None) -> Acl:
+    """Return the ACL that DEMI's cascade gives a stored row. It depends on no record of Eagle's."""
+    if kind is UPDATES:
+        return compute_update_acl(get_owner_record(row), parent_acl)
     if source_acl := coerce_list(get_owner_record(row).get("read")):
         own_acl = compute_own_acl(source_acl)
     else:

@@ -1,11 +1,23 @@
 """One mapping per kind, from an Eagle record to the content fields of its row in the newest DEMI.
 
-Access, placement and the fields that DEMI owns are not content: see `row_builder`.
+Access, placement and the fields that DEMI owns are not content: see `rows`.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from opslib.model.kinds import (
+    COMMENTS,
+    DOCUMENTS,
+    LISTS,
+    NOTIFICATIONS,
+    ORGANIZATIONS,
+    PERIODS,
+    PROJECTS,
+    UPDATES,
+    Kind,
+)
 from opslib.model.rows import LABEL_FIELDS
 from opslib.model.values import (
     ABSENT,
@@ -29,8 +41,8 @@ from opslib.rules.text import (
 
 MAX_IMAGES = 5
 
-# The fields that the runbook's DEMI does not store.
-ADDED_ORGANIZATION_FIELDS = (
+# The fields that earlier DEMI versions do not store.
+_ADDED_ORGANIZATION_FIELDS = (
     *("description", "address2", "company", "companyLegal", "addedBy", "updatedBy"),
     *("parentCompany", "dateAdded", "dateUpdated"),
 )
@@ -56,10 +68,10 @@ _COMMENT_STAFF_VALUES = (
     *("rejectedNotes", "rejectedReason"),
 )
 ADDED_COMMENT_FIELDS = (*_COMMENT_STAFF_VALUES, "valuedComponents")
-ADDED_UPDATE_FIELDS = ("complianceAndEnforcement",)
-ADDED_DOCUMENT_FIELDS = ("sortOrder", "uploadSha256")
+_ADDED_UPDATE_FIELDS = ("complianceAndEnforcement",)
+_ADDED_DOCUMENT_FIELDS = ("sortOrder", "uploadSha256")
 
-OPTIONAL_UPDATE_FIELDS = ("content", "dateAdded", "dateUpdated")
+_OPTIONAL_UPDATE_FIELDS = ("content", "dateAdded", "dateUpdated")
 _ORGANIZATION_TEXT = (
     *("name", "companyType", "province", "country", "address1", "city", "postal", "website"),
     *("description", "address2", "company", "companyLegal", "addedBy", "updatedBy"),
@@ -89,6 +101,26 @@ _DOCUMENT_TEXT = (
 )
 LABEL_ID_FIELDS = tuple((field, f"{field}Id") for field in LABEL_FIELDS)
 """Each label field of a document, with the field that stores the List item's id."""
+ADDED_FIELDS = frozendict(
+    {
+        ORGANIZATIONS: _ADDED_ORGANIZATION_FIELDS,
+        UPDATES: _ADDED_UPDATE_FIELDS,
+        DOCUMENTS: _ADDED_DOCUMENT_FIELDS,
+        PERIODS: ADDED_PERIOD_FIELDS,
+        COMMENTS: ADDED_COMMENT_FIELDS,
+    }
+)
+"""The mapped fields that only the newest DEMI stores. A row may lack them."""
+
+
+def map_content(kind: Kind, record: Record, labels: Labels) -> Row:
+    """Return the content fields of the row for `record`. `ABSENT` marks one to omit."""
+    return _MAPPINGS[kind](record, labels)
+
+
+@cache
+def get_mapped_fields(kind: Kind) -> frozenset[str]:
+    return frozenset(map_content(kind, {}, {}))
 
 
 def map_project(record: Record, labels: Labels) -> Row:
@@ -157,10 +189,11 @@ def map_update(record: Record, labels: Labels) -> Row:
     url = record.get("engagementUrl")
     is_web_url = isinstance(url, str) and url.lower().startswith(("http://", "https://"))
     row = {
-        **{field: record.get(field, ABSENT) for field in OPTIONAL_UPDATE_FIELDS},
+        **{field: record.get(field, ABSENT) for field in _OPTIONAL_UPDATE_FIELDS},
         **_map_with_default(record, _UPDATE_VALUES, None),
         **{
-            field: record.get(field) is True for field in ("active", "pinned", *ADDED_UPDATE_FIELDS)
+            field: record.get(field) is True
+            for field in ("active", "pinned", *_ADDED_UPDATE_FIELDS)
         },
         **map_images(record),
         "headline": record.get("headline"),
@@ -181,11 +214,7 @@ def map_update(record: Record, labels: Labels) -> Row:
     return row
 
 
-def map_images(
-    record: Record,
-    to_text: Callable[[object], str] = strip_markup,
-    truncate: Callable[[str, int], str] = truncate_utf16,
-) -> Row:
+def map_images(record: Record, to_text: Callable[[object], str] = strip_markup) -> Row:
     """Return an Update's `featuredImage` and `images`."""
 
     def map_image(image: Any) -> Row | None:
@@ -194,8 +223,8 @@ def map_images(
         return {
             "document": document,
             "alt": to_text(image.get("alt")),
-            "caption": truncate(to_text(image.get("caption")), 300) or None,
-            "credit": truncate(to_text(image.get("credit")), 150) or None,
+            "caption": truncate_utf16(to_text(image.get("caption")), 300) or None,
+            "credit": truncate_utf16(to_text(image.get("credit")), 150) or None,
         }
 
     images = [image for image in map(map_image, coerce_list(record.get("images"))) if image]
@@ -240,3 +269,17 @@ def _map_references(value: object) -> list[str]:
     if not value or not isinstance(value, list):
         return []
     return [reference for reference in map(get_reference_id, value) if reference]
+
+
+_MAPPINGS = frozendict(
+    {
+        PROJECTS: map_project,
+        LISTS: map_list_item,
+        ORGANIZATIONS: map_organization,
+        NOTIFICATIONS: map_notification,
+        UPDATES: map_update,
+        DOCUMENTS: map_document,
+        PERIODS: map_comment_period,
+        COMMENTS: map_comment,
+    }
+)

@@ -1,20 +1,54 @@
-"""Distinguishes a row that opslib hid from one that DEMI's staff may have taken down."""
+"""Narrows a row without Eagle's record, and tells opslib's hide from a staff takedown."""
 
 from opslib.model.access import (
     AccessLevel,
     Acl,
     get_access_level,
+    get_level_acl,
     is_restricted_by_staff,
     is_sealed,
 )
-from opslib.model.kinds import Kind
+from opslib.model.kinds import DOCUMENTS, UPDATES, Kind
 from opslib.model.parents import ParentEntry
 from opslib.model.rows import HIDE_MARKER
-from opslib.model.values import Record, Row, coerce_list, coerce_object
-from opslib.rules.access import compute_own_acl, is_wider, narrow_acl
-from opslib.rules.kinds import compute_acl, is_accepted_acl
+from opslib.model.values import Record, Row, coerce_list, coerce_object, get_raw_record
+from opslib.rules.access import (
+    AccessChange,
+    compare_access,
+    compute_acl,
+    compute_own_acl,
+    constrain_acl,
+    narrow_acl,
+    replace_acl,
+)
+from opslib.rules.legacy import exceeds_parent, is_accepted_acl
 
 HIDE_MARKER_VERSION = 1
+
+
+def cap_row_access(kind: Kind, row: Row, parent_acl: Acl | None) -> Row:
+    """Return `row` with no reader that `parent_acl` lacks. A later cascade can reverse this."""
+    acl = coerce_list(row.get("read"))
+    if not exceeds_parent(acl, parent_acl):
+        return row
+    own_acl = {"ownRead": row.get("ownRead") or acl} if kind is DOCUMENTS else {}
+    return replace_acl(row | own_acl, constrain_acl(acl, parent_acl))
+
+
+def hide_row(kind: Kind, row: Row) -> Row:
+    """Return `row` with its ACL and its copy of Eagle's at most staff, so no cascade reopens it."""
+    staff_acl = get_level_acl(AccessLevel.STAFF)
+    row = cap_row_access(kind, row, staff_acl)
+    if kind is DOCUMENTS:
+        is_wider = get_access_level(row.get("ownRead")) > AccessLevel.STAFF
+        return row | {"ownRead": staff_acl} if is_wider else row
+    raw_record = get_raw_record(row)
+    copied_acl = raw_record.get("read")
+    # An Update with a null or empty ACL would inherit its parent's again.
+    inherits = copied_acl is None or (kind is UPDATES and not copied_acl)
+    if raw_record and (inherits or get_access_level(copied_acl) > AccessLevel.STAFF):
+        return row | {"sources": row["sources"] | {"eagle": raw_record | {"read": staff_acl}}}
+    return row
 
 
 def add_hide_marker(hidden_row: Row, *, with_ancestor: bool) -> Row:
@@ -71,6 +105,7 @@ def is_possible_takedown(
         compute_own_acl(record.get("read"))
     ):
         return True
-    return is_wider(compute_acl(kind, record, parent_acl), row.get("read")) and not is_accepted_acl(
+    access_change = compare_access(row.get("read"), compute_acl(kind, record, parent_acl))
+    return access_change is AccessChange.WIDER and not is_accepted_acl(
         kind, row.get("read"), record, parent_acl
     )

@@ -8,9 +8,9 @@ from typing import Any
 
 from opslib.model.values import coerce_text
 
-BLOCK_TAG_NAMES = "br|p|div|li|ul|ol|h[1-6]|blockquote|tr|td|th|table|section|article"
+_BLOCK_TAG_NAMES = "br|p|div|li|ul|ol|h[1-6]|blockquote|tr|td|th|table|section|article"
 
-_BLOCK_TAG = re.compile(rf"</?(?:{BLOCK_TAG_NAMES})\b[^>]*>", re.IGNORECASE | re.ASCII)
+_BLOCK_TAG = re.compile(rf"</?(?:{_BLOCK_TAG_NAMES})\b[^>]*>", re.IGNORECASE | re.ASCII)
 _TAG = re.compile(r"<[^>]*>")
 _ENTITY = re.compile(r"&(?:#([0-9]{1,16})|#[xX]([0-9a-fA-F]{1,16})|([a-zA-Z]{1,8}));")
 _CONTROL_CHARACTERS = re.compile(

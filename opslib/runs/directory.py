@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import secrets
 import socket
 from contextlib import suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from opslib.errors import OpsError, UsageError
-from opslib.runs.atomic_files import read_model, write_model
+from opslib.runs.files import read_model, write_model
 from opslib.runs.result import Result
 from opslib.settings import RunSettings
 
@@ -23,6 +24,9 @@ PARENT_RUN_VARIABLE = "OPSLIB_PARENT_RUN"
 """`opslib run` sets this variable to its run's name. Each job of the notebook refers to it."""
 
 _RESERVED_BYTES = 64 * 1024
+_RUN_FILE_NAME = re.compile(
+    r"(result|manifest)\.json|(plan|journal)\.jsonl|(findings|diffs)\.csv|report\.html|\w+\.ipynb"
+)
 
 
 def get_runs_root() -> Path:
@@ -47,13 +51,18 @@ class RunDirectory:
 
     @classmethod
     def find_run(cls, run: str | Path) -> Self:
-        """Return the run with this name or path, or the run that contains this file."""
+        """Return the run with this name or path, or the run that saved the file at this path."""
         text = str(run).strip().strip("\"'`")
         with suppress(RuntimeError):  # `~name` of an unknown user
             path = Path(text).expanduser()
             for candidate in (path.parent if path.is_file() else path, get_runs_root() / path):
                 directory = cls(candidate.resolve())
                 if text and directory.has_run_files:
+                    if path.is_file() and not _RUN_FILE_NAME.fullmatch(path.name):
+                        raise UsageError(
+                            f"Run {directory.path.name} did not save {path}. Name the run itself "
+                            "or, to select some of its records, use --ids-file."
+                        )
                     return directory
         raise UsageError(f'No run named "{run}", here or in {get_runs_root()}. See "opslib runs".')
 
@@ -77,6 +86,10 @@ class RunDirectory:
     @property
     def plan_file(self) -> Path:
         return self.path / "plan.jsonl"
+
+    @property
+    def pushes_file(self) -> Path:
+        return self.path / "pushes.csv"
 
     @property
     def report_file(self) -> Path:
@@ -127,7 +140,7 @@ class RunDirectory:
             write_model(self.result_file, result)
 
     def read_result(self) -> Result:
-        advice = "It is damaged, or a later opslib wrote it."
+        advice = "It is corrupt, or a later opslib wrote it."
         return read_model(self.result_file, Result, advice=advice)
 
     def release_reserved_space(self) -> None:

@@ -1,127 +1,157 @@
-"""Queries over the runs that are stored in OPSLIB_RUNS."""
+"""What stored runs found on a few records, and what they wrote to them. It reads only files."""
 
-import socket
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from operator import attrgetter
 
-import psutil
+from more_itertools import map_reduce
 
-from opslib.errors import OpsError
-from opslib.runs.directory import RunDirectory
-from opslib.runs.result import Result
+from opslib.errors import OpsError, UsageError
+from opslib.model.values import is_object_id
+from opslib.runs.journal import find_journaled_records
+from opslib.runs.listing import FINISHED_STATUSES, StoredRun, has_record_filter
+from opslib.runs.manifest import require_unaltered
+from opslib.runs.tables import DiffRow, FindingRow, iterate_diffs, iterate_findings, iterate_pushes
 
-FINISHED_STATUSES = ("clean", "attention")
-"""The statuses of a run that completed every step."""
-
-_RECORD_FILTERS = ("project", "id", "ids_file", "from_run")
-
-# The system derives a process's start time from the boot time, which moves when the clock is set.
-_START_TIME_TOLERANCE_SECONDS = 60
+INTERRUPTED_WRITE = "began to write it, and did not finish the run"
+JOURNALED_WRITE = "journaled a write to it"
 
 
 @dataclass(frozen=True)
-class StoredRun:
-    directory: RunDirectory
-    result: Result
+class HistoryEntry:
+    """One run's findings and field diffs for one record."""
+
+    run: StoredRun
+    findings: list[FindingRow]
+    diffs: list[DiffRow]
 
     @property
-    def name(self) -> str:
-        return self.directory.path.name
+    def record(self) -> tuple[str, str]:
+        """The kind's name and the id."""
+        return self.findings[0].kind, self.findings[0].id
 
     @property
-    def ended_at(self) -> datetime:
-        """When the run finished, or when it started if it recorded no end."""
-        return self.result.finished_at or self.result.started_at
+    def is_leak(self) -> bool:
+        return any(row.is_leak for row in self.findings)
 
     @property
-    def status(self) -> str:
-        """The result's status, or `killed` if that is `running` and its process has exited."""
-        if self.result.status != "running" or self.result.host != socket.gethostname():
-            return self.result.status
-        return "running" if self._is_process_alive() else "killed"
+    def writes(self) -> list[FindingRow]:
+        """The prefix `done:` is part of the format of findings.csv."""
+        prefixes = ("done:", INTERRUPTED_WRITE, JOURNALED_WRITE)
+        return [row for row in self.findings if row.action.startswith(prefixes)]
 
-    def _is_process_alive(self) -> bool:
+
+@dataclass(frozen=True)
+class LeakWindow:
+    """The latest leak of a record on one mirror. It began between the first two runs."""
+
+    last_run_without_leak: StoredRun | None
+    first_run_with_leak: StoredRun
+    last_run_with_leak: StoredRun
+
+
+@dataclass
+class RecordHistory:
+    """Each list has the oldest first."""
+
+    entries: list[HistoryEntry] = field(default_factory=list)
+    readable_runs: list[StoredRun] = field(default_factory=list)
+    unreadable_runs: list[StoredRun] = field(default_factory=list)
+
+    def group_entries(self) -> list[list[HistoryEntry]]:
+        """Group the equal entries of a record that no live run separates."""
+        groups: list[list[HistoryEntry]] = []
+        open_groups: defaultdict[object, dict[object, list[HistoryEntry]]] = defaultdict(dict)
+        for entry in self.entries:
+            result, record_groups = entry.run.result, open_groups[entry.record]
+            key = (result.job, result.environment.get("mirror"), *entry.findings, *entry.diffs)
+            if result.is_live:
+                record_groups.clear()
+                groups.append([entry])
+            elif key in record_groups:
+                record_groups[key].append(entry)
+            else:
+                groups.append(record_groups.setdefault(key, [entry]))
+        return groups
+
+    def find_leak_windows(self) -> list[LeakWindow]:
+        runs = self.readable_runs
+        leaks = {entry.run.name: entry for entry in self.entries if entry.is_leak}
+        latest_leaks = {e.run.result.environment.get("mirror"): e for e in leaks.values()}
+        windows = []
+        for mirror, latest in latest_leaks.items():
+            first_run, run_without_leak = latest.run, None
+            for run in reversed(runs[: runs.index(latest.run)]):
+                if run.result.environment.get("mirror") != mirror:
+                    continue
+                if run.name in leaks:
+                    first_run = run
+                elif _has_compared_all(run, latest.findings[0].kind):
+                    run_without_leak = run
+                    break
+            windows.append(LeakWindow(run_without_leak, first_run, latest.run))
+        return windows
+
+
+def read_record_history(runs: Sequence[StoredRun], keys: Collection[str]) -> RecordHistory:
+    """Return what `runs`, which have the newest first, recorded about `keys`."""
+    history = RecordHistory()
+    for run in reversed(runs):
         try:
-            process = psutil.Process(self.result.pid)
-            start_delay = process.create_time() - self.result.started_at.timestamp()
-            is_same_process = start_delay < _START_TIME_TOLERANCE_SECONDS
-            return bool(is_same_process and process.status() != psutil.STATUS_ZOMBIE)
-        except psutil.NoSuchProcess, ValueError:
-            return False
-        except psutil.AccessDenied:
-            return True
+            history.entries += _read_entries(run, keys)
+        except OSError, OpsError:
+            history.unreadable_runs.append(run)
+        else:
+            history.readable_runs.append(run)
+    return history
 
 
-def list_stored_runs(root: Path, *, job: str | None = None) -> list[StoredRun]:
-    """Return every run under `root` that has a readable result, the newest first."""
-    runs = (run for run in _iterate_readable_runs(root) if job in (None, run.result.job))
-    return sorted(runs, key=lambda run: run.result.started_at, reverse=True)
-
-
-def list_comparable_runs(directory: RunDirectory, result: Result) -> list[StoredRun]:
-    """Return the earlier finished runs with the same job, systems and filters, the newest first."""
-    return [
-        run
-        for run in list_stored_runs(directory.path.parent, job=result.job)
-        if run.result.status in FINISHED_STATUSES
-        and run.result.started_at < result.started_at
-        and _get_filters(run.result) == _get_filters(result)
-    ]
-
-
-def list_full_reconciles(root: Path, mirror: str, api_url: str | None) -> list[StoredRun]:
-    """Return the finished, unfiltered reconciles of `mirror`, the newest first.
-
-    A run that read an eagle-api other than `api_url` is excluded. One that read MongoDB is not.
-    """
-
-    def is_other_api(source: str) -> bool:
-        return api_url not in (None, source) and urlsplit(source).scheme in ("http", "https")
-
-    return [
-        run
-        for run in list_stored_runs(root, job="reconcile")
-        if run.result.whole
-        and run.result.status in FINISHED_STATUSES
-        and run.result.environment.get("mirror") == mirror
-        and not is_other_api(run.result.environment.get("eagle", ""))
-    ]
-
-
-def get_scope(result: Result) -> Hashable:
-    """Return a key that is equal for two runs only if their drift counts are comparable."""
-    scanned_kinds = frozenset(kind for kind, state in result.coverage.items() if state == "swept")
-    return _get_filters(result), scanned_kinds
-
-
-def format_interruption(result: Result, cause: str = "The run was interrupted.") -> str:
-    """Return the message of a stopped run. A next step that it saved while running resumes it."""
-    command = next((step.command for step in result.next_steps if step.command), None)
-    return (
-        f"{cause} Resume it with: {command}" if command else f"{cause} It is safe to run it again."
+def find_recorded_key(runs: Iterable[StoredRun], record_id: str) -> str:
+    """Return the key by which `runs` name a record. Raises UsageError if they cannot tell."""
+    if is_object_id(record_id):
+        return record_id
+    for run in runs:
+        with suppress(OpsError):
+            for row in iterate_findings(run.directory.findings_file):
+                if record_id in (row.id, *row.row_ids.split()):
+                    return row.id
+    raise UsageError(
+        f"No stored run has the id {record_id}, but one may name the record by its Eagle id. "
+        f'Give that id, or run "opslib investigate {record_id}".'
     )
 
 
-def has_record_filter(result: Result) -> bool:
-    """Whether the run read only some of the records of a kind."""
-    return any(result.parameters.get(name) for name in _RECORD_FILTERS)
+def _read_entries(run: StoredRun, keys: Collection[str]) -> list[HistoryEntry]:
+    directory = run.directory
+    require_unaltered(directory, directory.findings_file)
+    if run.result.findings and run.result.status in FINISHED_STATUSES:
+        directory.findings_file.stat()  # a deleted file must not read as "no finding"
+    has_findings = directory.findings_file.exists()
+    rows = list(iterate_findings(directory.findings_file, record_ids=keys)) if has_findings else []
+    for push in iterate_pushes(directory, record_ids=keys):
+        action = "done: pushed" if push.status == "accepted" else "sent"
+        rows.append(FindingRow(push.id, push.kind, "", action=f"{action} ({push.status})"))
+    action = JOURNALED_WRITE if has_findings else INTERRUPTED_WRITE
+    unlisted_keys = set(keys).difference(row.id for row in rows)
+    for kind_name, key in find_journaled_records(directory.journal_file, unlisted_keys):
+        rows.append(FindingRow(key, kind_name, "", action=action))
+    has_diffs = rows and directory.diffs_file.exists()
+    diffs = iterate_diffs(directory.diffs_file, record_ids=keys) if has_diffs else ()
+    get_record = attrgetter("kind", "id")
+    diffs_by_record = map_reduce(diffs, get_record)
+    return [
+        HistoryEntry(run, findings, diffs_by_record.get(record, []))
+        for record, findings in map_reduce(rows, get_record).items()
+    ]
 
 
-def _get_filters(result: Result) -> Hashable:
-    filters = tuple(str(result.parameters.get(name)) for name in ("only", *_RECORD_FILTERS))
-    return frozenset(result.environment.items()), filters
-
-
-def _iterate_readable_runs(root: Path) -> Iterator[StoredRun]:
-    for path in root.glob("[!.]*/"):
-        directory = RunDirectory(path)
-        try:
-            result = directory.read_result()
-        except OpsError:
-            continue
-        timestamps = filter(None, (result.started_at, result.finished_at))
-        if all(timestamp.tzinfo for timestamp in timestamps):
-            yield StoredRun(directory, result)
+def _has_compared_all(run: StoredRun, kind_name: str) -> bool:
+    result = run.result
+    return (
+        result.job == "reconcile"
+        and result.coverage.get(kind_name) == "swept"
+        and not has_record_filter(result)
+        and run.directory.findings_file.exists()
+    )

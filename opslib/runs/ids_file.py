@@ -1,61 +1,53 @@
-"""Files of Eagle ids: a list as typed or pasted, or a table with an id column."""
+"""Files of ids: one id per line, or a table with a column `id` or with one column of ids."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from opslib.common.limits import MAX_IDS_FILE_BYTES, MAX_IDS_FILE_LINES, read_input_file
+from opslib.common.redaction import sanitize_text
 from opslib.errors import UsageError
-from opslib.limits import MAX_IDS_FILE_BYTES, MAX_IDS_FILE_LINES, MAX_LINE_BYTES, read_input_file
 from opslib.model.findings import ACTIONABLE_FINDINGS, Finding
-from opslib.model.kinds import KINDS, PROJECTS, Kind
+from opslib.model.ids import extract_ids, find_kind, parse_record_id
+from opslib.model.kinds import KINDS, Kind
 from opslib.model.values import is_object_id
-from opslib.runs.atomic_files import write_atomically
+from opslib.runs.files import write_atomically
 
 _MAX_HEADER_LINE = 20
 """A title may precede the header."""
-_MAX_HEADER_LENGTH = 10_000
-
-_KINDS_BY_NAME = frozendict(
-    (re.sub("[^a-z]", "", name.lower()).removesuffix("s"), kind)
-    for kind in KINDS.values()
-    for name in (kind.name, kind.push_kind, kind.noun, kind.noun.split()[-1])
-    if name
-)
+_DELIMITERS = ",;\t|"
 _INFORMATIONAL_FINDINGS = frozenset(Finding) - ACTIONABLE_FINDINGS
-_PRIMARY_ID_COLUMNS = ("_id", "eagleid", "eagle_id", "eagle id", "id")
-_OTHER_ID_COLUMN = re.compile(r"(?i:((?:[a-z]+[ _-])*)ids?)|([A-Za-z]+)I[dD]s?")
-_HEX_RUN = re.compile(r"[0-9a-f]{16}", re.I)
-_ID_WRAPPER = re.compile(r"(?:new )?objectid(?=\s*\()|\$oid\W?\s*:|\b_id\W?\s*:")
-_TOKEN = re.compile(r"[^\s,;|\"'`=()\[\]{}\u2018\u2019\u201c\u201d\u200b\ufeff]+")
-_DEMI_ID = re.compile(
-    r"[0-9]{1,9}|eagle-[0-9a-f]{24}|engage-[0-9]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-)
-_EXPONENT = re.compile(r"e\+\d+$")
+_HEX_RUN = re.compile(r"[0-9a-f]{16}", re.IGNORECASE)
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_ID_COLUMN_NAME = re.compile(r"(?i:(?:^|[ _-])ids?$)|[a-z]I[dD]s?$")
 
-type _Cells = Iterator[tuple[int, str]]
-"""Line numbers, each with the text on that line that should contain only ids."""
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+    def get_cell(self, index: int) -> str:
+        return self.cells[index] if index < len(self.cells) else ""
 
 
 def write_ids(path: Path, ids: Iterable[str]) -> None:
-    write_atomically(path, "".join(f"{record_id}\n" for record_id in sorted(ids)))
+    write_atomically(path, "".join(f"{sanitize_text(record_id)}\n" for record_id in sorted(ids)))
 
 
 def read_ids(path: Path, kind: Kind | None) -> list[str]:
-    """Return the distinct ids, sorted and in lower case. A `kind` column filters the rows.
+    """Return the distinct ids, sorted and in lower case. Raises UsageError.
 
-    If `kind` is None, ids of every kind are read, DEMI's own included, and a `finding` column
-    selects the rows that need action.
+    In a table such as findings.csv, the `kind` column selects the rows of `kind`. Without `kind`,
+    the `finding` column selects the rows that need action.
     """
-    ids = set()
     try:
-        for line_number, cell in _parse_cells(_read_lines(path), kind):
-            for token in _TOKEN.findall(_ID_WRAPPER.sub(" ", cell.lower())):
-                if not (is_object_id(token) or (kind is None and _DEMI_ID.fullmatch(token))):
-                    raise ValueError(f"line {line_number}: {_describe_invalid_id(token)}")
-                ids.add(token)
+        ids = set(_iterate_ids(_read_lines(path), kind))
     except ValueError as error:
-        raise UsageError(f"{path}, {error}") from None
+        raise UsageError(f"{path}, {error}.") from None
     if not ids:
         raise UsageError(
             f"{path} has no {kind.noun} ids. Check the file, and --kind."
@@ -65,7 +57,8 @@ def read_ids(path: Path, kind: Kind | None) -> list[str]:
     return sorted(ids)
 
 
-def _read_lines(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[_Line]:
+    """Return the cells of each line that is neither empty nor a comment."""
     try:
         content = read_input_file(path, max_bytes=MAX_IDS_FILE_BYTES)
     except OSError as error:
@@ -74,107 +67,81 @@ def _read_lines(path: Path) -> list[str]:
         raise UsageError(f"{path} is not UTF-8 text. Save it as CSV or plain text, in UTF-8.")
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_IDS_FILE_LINES:
         raise UsageError(f"{path} exceeds the limit of {MAX_IDS_FILE_LINES:,} lines. Split it.")
-    lines = content.splitlines(keepends=True)
-    if max(map(len, lines), default=0) > MAX_LINE_BYTES:
-        raise UsageError(f"{path} has a line over the limit of {MAX_LINE_BYTES:,} bytes.")
     # Ids are ASCII, so the encoding of the names beside them does not matter.
-    return [line.decode("utf-8-sig", errors="replace") for line in lines]
+    lines = list(io.StringIO(content.decode("utf-8-sig", errors="replace"), newline=""))
+    delimiter = max(_DELIMITERS, key=lambda d: sum(d in line for line in lines[:_MAX_HEADER_LINE]))
+    # Without strict, one unmatched quote would consume every later row.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [_Line(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: it is not CSV ({error})") from None
+    return [row for row in rows if any(row.cells) and not row.cells[0].startswith(("#", "```"))]
 
 
-def _parse_cells(lines: list[str], kind: Kind | None) -> _Cells:
-    start_index = 0
-    for line_number, line in enumerate(lines[:_MAX_HEADER_LINE], 1):
-        if len(line) > _MAX_HEADER_LENGTH or _HEX_RUN.search(line):
-            break
-        delimiter = max(",;\t|", key=line.count)
-        names = [" ".join(name.split()).strip(" \"'") for name in line.split(delimiter)]
-        if (column_index := _select_id_column(names, kind, line_number)) is None:
+def _iterate_ids(lines: list[_Line], kind: Kind | None) -> Iterator[str]:
+    header, rows = _split_header(lines)
+    if not rows and len(header) <= 1:
+        return
+    names = [name.lower() for name in header]
+    id_index = names.index("id") if "id" in names else _find_id_column(header, rows)
+    for row in rows:
+        cells = dict(zip(names, row.cells, strict=False))
+        if row.cells == header or (not kind and cells.get("finding") in _INFORMATIONAL_FINDINGS):
             continue
-        if sum(map(bool, names)) > 1:
-            return _parse_table(lines, line_number, delimiter, names, column_index, kind)
-        start_index = line_number
-    numbered_lines = enumerate(lines[start_index:], start_index + 1)
-    return ((line_number, line.partition("#")[0]) for line_number, line in numbered_lines)
+        if kind and "kind" in names:
+            if (row_kind := find_kind(cells.get("kind", ""))) is None:
+                raise ValueError(f"line {row.number}: its kind is not in {', '.join(KINDS)}")
+            if row_kind is not kind:
+                continue
+        cell = row.get_cell(id_index)
+        try:
+            record_id = parse_record_id(_COMMENT.sub("", cell))
+        except ValueError as error:
+            problem = f"{cell[:40]!r} is not one id: {error}" if cell else "the id is missing"
+            raise ValueError(f"line {row.number}: {problem}") from None
+        # A finding under one of DEMI's own ids is about a row that has no Eagle record to push.
+        if not (kind and "finding" in names) or is_object_id(record_id):
+            yield record_id
 
 
-def _select_id_column(names: list[str], kind: Kind | None, line_number: int) -> int | None:
-    """Prefer a primary id column, then one named after `kind`. Never guess among several."""
-    lower_names = [name.lower() for name in names]
-    for name in _PRIMARY_ID_COLUMNS:
-        if name in lower_names:
-            return lower_names.index(name)
-    column_kinds = {
-        index: _find_kind(match[1] or match[2] or "")
-        for index, name in enumerate(names)
-        if (match := _OTHER_ID_COLUMN.fullmatch(name))
-    }
-    if not column_kinds:
-        return None
-    for accepted_kind in (kind, None):
-        indexes = [
-            index for index, named in column_kinds.items() if not kind or named is accepted_kind
-        ]
-        if len(indexes) == 1:
-            return indexes[0]
-        if indexes:
-            break
-    columns = ", ".join(repr(names[index][:30]) for index in list(column_kinds)[:5])
+def _split_header(lines: list[_Line]) -> tuple[list[str], list[_Line]]:
+    """Return the column names, if there are any, and the lines after them."""
+    for index, line in enumerate(lines[:_MAX_HEADER_LINE]):
+        if any(map(_resembles_id, line.cells)):
+            return lines[index - 1].cells if index else [], lines[index:]
+        if "id" in map(str.lower, line.cells):
+            return line.cells, lines[index + 1 :]
+    return lines[0].cells if lines else [], lines[1:]
+
+
+def _find_id_column(header: list[str], rows: list[_Line]) -> int:
+    """Return the index of the only column of ids. Raises ValueError, with the columns' names."""
+    width = max(len(header), *(len(row.cells) for row in rows), 0)
+    names = [*header, *(f"column {index + 1}" for index in range(len(header), width))]
+    columns = {index: [row.get_cell(index) for row in rows] for index in range(width)}
+    columns = {index: cells for index, cells in columns.items() if any(cells)}
+    if len(columns) == 1:
+        return next(iter(columns))
+
+    def has_ids(index: int) -> bool:
+        # A number is a Track id only in a column that is not named as something else.
+        accepts_numbers = not header or _ID_COLUMN_NAME.search(names[index])
+        cells = (cell for cell in columns[index] if accepts_numbers or not cell.isdecimal())
+        return any(map(_resembles_id, cells))
+
+    indexes = list(filter(has_ids, columns))
+    if len(indexes) == 1:
+        return indexes[0]
+    listed_names = ", ".join(repr(names[index][:30]) for index in (indexes or range(width))[:12])
     raise ValueError(
-        f"line {line_number}: it is not clear which column has the requested ids ({columns}). "
-        'Check the kind, or rename that column to "id".'
+        f"it has {'several columns' if indexes else 'no column'} of ids ({listed_names}). Name "
+        'the column to read "id", or give one id per line'
     )
 
 
-def _parse_table(
-    lines: list[str],
-    header_line: int,
-    delimiter: str,
-    names: list[str],
-    column_index: int,
-    kind: Kind | None,
-) -> _Cells:
-    # Without strict, one unmatched quote would consume every later row.
-    rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    lower_names = [name.lower() for name in names]
-    try:
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or cells == names or cells[0].startswith(("#", "```")):
-                continue
-            line_number = header_line + rows.line_num
-            cells_by_name = dict(zip(lower_names, cells, strict=False))
-            record_id = cells[column_index] if column_index < len(cells) else ""
-            finding = cells_by_name.get("finding")
-            if kind is None and finding in _INFORMATIONAL_FINDINGS:
-                continue
-            if kind and "kind" in lower_names:
-                if (row_kind := _find_kind(cells_by_name.get("kind", ""))) is None:
-                    raise ValueError(f"line {line_number}: its kind is not in {', '.join(KINDS)}.")
-                if row_kind is not kind:
-                    continue
-            if not record_id:
-                raise ValueError(f"line {line_number}: the id is missing.")
-            if kind is None or not _is_mirror_only_finding(record_id, finding, kind):
-                yield line_number, record_id
-    except csv.Error as error:
-        raise ValueError(f"line {header_line + rows.line_num}: it is not CSV ({error}).") from None
-
-
-def _find_kind(name: str) -> Kind | None:
-    return _KINDS_BY_NAME.get(re.sub("[^a-z]", "", name.lower()).removesuffix("s"))
-
-
-def _is_mirror_only_finding(record_id: str, finding: str | None, kind: Kind) -> bool:
-    """Return whether a row of findings.csv is about a mirror row that has no Eagle record."""
-    if finding is None or is_object_id(record_id) or _EXPONENT.search(record_id.lower()):
-        return False
-    is_track_id = kind is PROJECTS and record_id.isdigit() and len(record_id) < 10
-    return is_track_id or finding in (Finding.HELD, Finding.TRACK_ONLY)
-
-
-def _describe_invalid_id(token: str) -> str:
-    if _EXPONENT.search(token):
-        return (
-            f"a spreadsheet turned an id into the number {token[:30]}. Import that column as text."
-        )
-    return f"{token[:30]!r} is not an id of 24 hex digits. Correct it or remove it."
+def _resembles_id(cell: str) -> bool:
+    """Return whether `cell` has an id, or a corrupt one that must be reported and not skipped."""
+    with suppress(ValueError):
+        return bool(_HEX_RUN.search(cell) or list(extract_ids(cell)))
+    return False

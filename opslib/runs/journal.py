@@ -7,7 +7,7 @@ may read it.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypedDict, cast
@@ -16,10 +16,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from opslib.errors import OpsError
 from opslib.model.kinds import KINDS
-from opslib.model.rows import MOVE_MARKER_FIELDS
+from opslib.model.rows import MOVE_MARKER_FIELDS, SYSTEM_FIELDS
 from opslib.model.values import Row
 
-_UNHASHED_FIELDS = frozenset((*MOVE_MARKER_FIELDS, "_etag", "_ts", "_rid", "_self", "_attachments"))
+_UNHASHED_FIELDS = frozenset((*MOVE_MARKER_FIELDS, *SYSTEM_FIELDS))
 # The fingerprint is defined over ASCII JSON, which also preserves a lone surrogate.
 _encode_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -79,14 +79,16 @@ def read_header(path: Path) -> JournalHeader | None:
     try:
         return None if first_line is None else JournalHeader.model_validate_json(first_line[1])
     except ValidationError:
-        raise OpsError(f"{path} is damaged, or a later opslib wrote it.") from None
+        raise OpsError(f"{path} is corrupt, or a later opslib wrote it.") from None
 
 
-def read_entries(path: Path) -> Iterator[JournalEntry]:
-    return (entry for _, entry in read_entries_with_offsets(path))
+def find_journaled_records(path: Path, keys: Collection[str]) -> list[tuple[str, str]]:
+    """Return the kind's name and the key of each record with one of `keys` that has an entry."""
+    entries = (entry for _, entry in read_entries(path)) if keys else ()
+    return list(dict.fromkeys((e["kind"], e["key"]) for e in entries if e["key"] in keys))
 
 
-def read_entries_with_offsets(path: Path) -> Iterator[tuple[int, JournalEntry]]:
+def read_entries(path: Path) -> Iterator[tuple[int, JournalEntry]]:
     """Yield each validated entry, with its byte offset for `read_entry_at`."""
     for line_number, (offset, line) in enumerate(islice(_iterate_lines(path), 1, None), 2):
         try:
@@ -98,7 +100,7 @@ def read_entries_with_offsets(path: Path) -> Iterator[tuple[int, JournalEntry]]:
         except ValueError, LookupError, TypeError, RecursionError:
             is_valid = False
         if not is_valid:
-            raise OpsError(f"{path} is damaged at line {line_number}.")
+            raise OpsError(f"{path} is corrupt at line {line_number}.")
         yield offset, entry
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from opslib.errors import UsageError
-from opslib.runs.atomic_files import write_atomically
+from opslib.runs.files import write_atomically
 
 # Not TMPDIR, which differs between users, and between cron and a shell.
 _LOCK_DIRECTORY = Path("/tmp/opslib-locks")

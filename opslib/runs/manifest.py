@@ -8,6 +8,7 @@ on. Each supplement also lists the manifests before it.
 import hashlib
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
@@ -15,8 +16,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from opslib.errors import OpsError, UsageError
-from opslib.runs.atomic_files import read_model, write_model
 from opslib.runs.directory import RunDirectory
+from opslib.runs.files import read_model, write_model
 
 _MANIFEST_PATTERN = re.compile(r"manifest(?:\.([0-9]+))?\.json")
 # A repush checkpoint is updated by the run that resumes from it, so it is not part of the record.
@@ -79,26 +80,25 @@ def find_changed_files(directory: RunDirectory) -> dict[str, FileChange]:
     return {name: change for name, change in changes.items() if change}
 
 
-def require_unaltered(run_directory: RunDirectory, *files: Path | str) -> None:
+def require_unaltered(directory: RunDirectory, *files: Path) -> None:
     """Raise UsageError if the run has a manifest and one of `files` does not match it.
 
-    `files` are paths in the run directory, or their names. A file that is absent both from the
-    directory and from the manifest matches.
+    A file that is absent both from the directory and from the manifest matches.
     """
     digests: dict[str, str] = {}
-    manifests = list_manifests(run_directory)
+    manifests = list_manifests(directory)
     for path in manifests:
         digests = _read_manifest(path).files | digests
-    for name in (Path(file).name for file in files if manifests):
-        if change := _compare_file(run_directory.path / name, digests):
+    for path in files if manifests else ():
+        if change := _compare_file(path, digests):
             raise UsageError(
-                f"{run_directory.path / name} does not match the run's manifest ({change}). "
-                f'Restore it from a backup. See "opslib runs verify {run_directory.path.name}".'
+                f"{path} does not match the run's manifest ({change}). "
+                f'Restore it from a backup. See "opslib runs verify {directory.path.name}".'
             )
 
 
 def _read_manifest(path: Path) -> Manifest:
-    return read_model(path, Manifest, advice="It is damaged, or a later opslib wrote it.")
+    return read_model(path, Manifest, advice="It is corrupt, or a later opslib wrote it.")
 
 
 def _write_digests(directory: RunDirectory, name: str, paths: list[Path]) -> None:
@@ -129,3 +129,48 @@ def _compare_file(path: Path, digests: dict[str, str]) -> FileChange | None:
         return None if compute_file_digest(path) == expected_digest else FileChange.MODIFIED
     except OSError:
         return FileChange.UNREADABLE
+
+
+class Integrity(StrEnum):
+    VERIFIED = "verified"
+    ALTERED = "altered"
+    UNVERIFIED = "unverified"
+    """The run never had a manifest: it has not ended, was killed, or opslib 0.1.0 wrote it."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    run: str
+    integrity: Integrity
+    manifest_digest: str | None = None
+    changed_files: dict[str, FileChange] = field(default_factory=dict)
+
+
+def verify_run(directory: RunDirectory, *, expected_digest: str | None = None) -> Verification:
+    """Compare the run's files with its manifest, and the manifest with `expected_digest`."""
+    name, manifest_name = directory.path.name, directory.manifest_file.name
+    try:
+        digest = get_manifest_digest(directory)
+    except OSError:
+        return Verification(name, Integrity.ALTERED, None, {manifest_name: FileChange.UNREADABLE})
+    if digest is None:
+        if expected_digest or _had_manifest(directory):
+            return Verification(name, Integrity.ALTERED, None, {manifest_name: FileChange.MISSING})
+        return Verification(name, Integrity.UNVERIFIED)
+    changed_files = find_changed_files(directory)
+    if expected_digest not in (None, digest):
+        changed_files[manifest_name] = FileChange.MODIFIED
+    integrity = Integrity.ALTERED if changed_files else Integrity.VERIFIED
+    return Verification(name, integrity, digest, changed_files)
+
+
+def verify_all_runs(root: Path) -> list[Verification]:
+    """Verify every run under `root`, including those whose result.json is corrupt or missing."""
+    directories = map(RunDirectory, sorted(root.glob("[!.]*/")))
+    return [verify_run(directory) for directory in directories if directory.has_run_files]
+
+
+def _had_manifest(directory: RunDirectory) -> bool:
+    with suppress(OpsError):
+        return directory.read_result().has_manifest
+    return False

@@ -78,6 +78,11 @@ class Result(BaseModel):
         return self.parameters.get("live") is False
 
     @property
+    def scanned_kinds(self) -> list[str]:
+        """The names of the kinds that the run compared in full, within its scope."""
+        return [kind for kind, coverage in self.coverage.items() if coverage == "swept"]
+
+    @property
     def has_leak(self) -> bool:
         if self.leaks is not None:
             return self.leaks > 0

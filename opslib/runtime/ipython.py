@@ -2,20 +2,23 @@
 
 import ast
 import os
-import re
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO
+
+lazy from IPython.core.inputtransformer2 import TransformerManager
+lazy from papermill.translators import translate_parameters
 
 LAUNCHER_STDERR_VARIABLE = "OPSLIB_LAUNCHER_STDERR"
 """The launcher sets this variable to the descriptor on which its kernel inherits its stderr."""
 
 METADATA_KEY = "opslib"
 """The key of our metadata on a notebook and on its outputs."""
+_JSON_TYPES = (str, int, float, list, dict, type(None))
 
-_MAGIC_LINE = re.compile(r"^[%!].*", re.MULTILINE)
 
 _current_run_name: str | None = None
 
@@ -48,50 +51,59 @@ def suppress_traceback[E: BaseException](error: E) -> E:
     return error
 
 
-def get_injected_names() -> list[str]:
-    """Return the names that papermill assigned. It injects a misspelt name without an error."""
-    return list(parse_assignments(_get_parameter_cells()[1]))
+def read_assigned_values(source: str) -> dict[str, object]:
+    """Return each name that the cell `source` assigns, with its value if that is a literal.
+
+    Any other value is None. Papermill's own inspection skips a line with a second `=`, such as a
+    URL or a base64 key.
+    """
+    values: dict[str, object] = {}
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(TransformerManager().transform_cell(source))):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                values.setdefault(node.id, None)
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                    with suppress(ValueError, TypeError):
+                        values[name] = ast.literal_eval(value) if value else None
+    return values
 
 
-def get_declared_names() -> list[str]:
-    """Return the names in the notebook's parameters cell, which precedes papermill's cell."""
-    return list(parse_assignments(_get_parameter_cells()[0]))
+def find_injected_names() -> tuple[list[str], list[str]]:
+    """Return the names that plain papermill injected, and those that the cell before declares.
+
+    Papermill injects a misspelt name without an error. Its cell is the one that it would
+    generate from the values that the cell assigns. The launcher checks the names itself.
+    """
+    if not is_in_kernel() or is_interactive_kernel() or get_launcher_stderr():
+        return [], []
+    variables = get_user_variables()
+    for previous_source, source in pairwise(variables.get("In", [])):
+        values = {
+            name: variables.get(name) if value is None else value
+            for name, value in read_assigned_values(source).items()
+        }
+        declared_names = list(read_assigned_values(previous_source))
+        is_literal = all(isinstance(value, _JSON_TYPES) for value in values.values())
+        if values and declared_names and is_literal:
+            generated_source = translate_parameters(None, "python", values)
+            if generated_source.strip() == source.strip():
+                return list(values), declared_names
+    return [], []
 
 
-def parse_assignments(source: str) -> dict[str, ast.expr]:
-    """Return the value that the cell `source` assigns to each name. Invalid code assigns none."""
-    try:
-        nodes = list(ast.walk(ast.parse(_MAGIC_LINE.sub("", source))))
-    except SyntaxError, ValueError:
-        return {}
-    return {
-        name.id: node.value
-        for node in nodes
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-        for name in ast.walk(target)
-        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-    }
-
-
-def _get_parameter_cells() -> tuple[str, str]:
-    """Return the cell that ran before papermill's, and papermill's. Both are empty without one."""
-    cells = get_user_variables().get("In", [])
-    for index in reversed(range(1, len(cells))):
-        if cells[index].startswith("# Parameters\n"):
-            return cells[index - 1], cells[index]
-    return "", ""
-
-
-def build_orphan_check() -> Callable[[], bool]:
-    """Return a test for whether the program that started this kernel has exited.
+def is_orphaned() -> bool:
+    """Return whether the program that started this kernel has exited.
 
     The kernel detects that itself, but only after up to a second of further work.
     """
-    parent_pid = os.environ.get("JPY_PARENT_PID")
-    if not is_in_kernel() or parent_pid != str(os.getppid()):
-        return bool
-    return lambda: str(os.getppid()) != parent_pid
+    return _get_parent_pid() not in (None, os.getppid())
+
+
+@cache
+def _get_parent_pid() -> int | None:
+    is_direct_child = os.environ.get("JPY_PARENT_PID") == str(os.getppid())
+    return os.getppid() if is_in_kernel() and is_direct_child else None
 
 
 def display_view(view: object) -> None:
@@ -126,3 +138,13 @@ def get_launcher_stderr() -> TextIO | None:
     if descriptor is None:
         return None
     return os.fdopen(int(descriptor), "w", buffering=1, errors="backslashreplace", closefd=False)
+
+
+def is_interactive() -> bool:
+    """Return True in an interactive notebook, or if the run's stderr is a terminal."""
+    if is_interactive_kernel():
+        return True
+    # A kernel's sys.stderr reports isatty() as False, but fileno() is the inherited descriptor.
+    with suppress(OSError, ValueError, AttributeError):
+        return os.isatty((get_launcher_stderr() or sys.stderr).fileno())
+    return False

@@ -4,11 +4,11 @@ import logging
 import sys
 from contextlib import suppress
 
-from opslib.redaction import sanitize_text
+from opslib.common.redaction import sanitize_text
 from opslib.runtime.ipython import get_launcher_stderr, is_in_kernel
 
 # With no handler, Python prints these libraries' warnings, which can quote a request.
-_LIBRARIES = ("azure", "msal")
+_LIBRARIES = ("azure", "msal", "papermill")
 
 
 class _StderrHandler(logging.Handler):

@@ -3,11 +3,12 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.runtime.ipython import is_orphaned
 
 _POLL_SECONDS = 0.02
 
@@ -30,7 +31,7 @@ def ignore_signals() -> Iterator[None]:
 
 
 @contextmanager
-def interrupt_when_orphaned(is_orphaned: Callable[[], bool], clock: Clock) -> Iterator[None]:
+def interrupt_when_orphaned(clock: Clock) -> Iterator[None]:
     """Raise KeyboardInterrupt, even during a sleep, when the kernel's parent process exits."""
     stopped = threading.Event()
 

@@ -1,7 +1,7 @@
 """The demo: backfill a sandbox, inject drift, find it, review a plan, apply it and verify."""
 
 from opslib.errors import OpsError
-from opslib.launch import launch_job
+from opslib.launch.launcher import launch_job
 from opslib.model.kinds import DOCUMENTS, PROJECTS
 from opslib.sandbox.environment import open_sandbox
 

@@ -10,11 +10,10 @@ from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 from flask import Flask
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.extract.snapshot_file import Side, read_snapshot
 from opslib.model.kinds import KINDS, Kind
@@ -63,10 +62,15 @@ class Sandbox:
     @contextmanager
     def patch_environment(self) -> Iterator[None]:
         """Select the sandbox in this process and in its child processes."""
-        with patch.dict(os.environ, self.variables):
-            for name in UNSET_VARIABLES:
-                os.environ.pop(name, None)
+        previous_variables = dict(os.environ)
+        os.environ.update(self.variables)
+        for name in UNSET_VARIABLES:
+            os.environ.pop(name, None)
+        try:
             yield
+        finally:
+            os.environ.clear()
+            os.environ.update(previous_variables)
 
 
 @contextmanager

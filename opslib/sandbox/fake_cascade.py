@@ -1,15 +1,13 @@
 """DEMI's cascade of a pushed project's or period's access to its descendants, of any source."""
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.store import Store
 from opslib.model.access import Acl, is_sealed
 from opslib.model.change import Change
-from opslib.model.kinds import NOTIFICATIONS, Kind
-from opslib.model.values import Row, format_timestamp
+from opslib.model.kinds import DOCUMENTS, NOTIFICATIONS, UPDATES, Kind
+from opslib.model.values import Row, format_iso_timestamp
 from opslib.rules.access import (
     compute_cascade_acl,
-    compute_update_acl,
-    get_owner_record,
     get_parent_acl,
     replace_acl,
 )
@@ -43,21 +41,18 @@ def _cascade_to_kind(store: Store, clock: Clock, kind: Kind, parent: Row) -> boo
         ]
         results = ChangeWriter(store, clock).apply_changes(changes)
         for change, result in zip(changes, results, strict=True):
-            if result.status == "done":
+            if result.is_complete:
                 is_complete &= cascade_access(store, clock, kind, change.after[0])
-        if all(result.status == "done" for result in results):
+        if all(result.is_complete for result in results):
             return is_complete
     return False
 
 
 def _build_cascaded_row(kind: Kind, row: Row, parent_acl: Acl, clock: Clock) -> Row | None:
     """Return `row` under `parent_acl`, or None if it is unchanged."""
-    if kind.notifies_subscribers:
-        acl = compute_update_acl(get_owner_record(row), parent_acl)
-    else:
-        acl = compute_cascade_acl(row, parent_acl)
+    acl = compute_cascade_acl(kind, row, parent_acl)
     if is_sealed(row) or acl == row.get("read"):
         return None
-    timestamp = {} if kind.notifies_subscribers else {"updatedAt": format_timestamp(clock.now())}
-    own_acl = {} if kind.keeps_record else {"ownRead": row.get("ownRead") or row.get("read")}
+    timestamp = {} if kind is UPDATES else {"updatedAt": format_iso_timestamp(clock.now())}
+    own_acl = {} if kind is not DOCUMENTS else {"ownRead": row.get("ownRead") or row.get("read")}
     return replace_acl(row | own_acl | timestamp, acl)

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from flask import Flask, request
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.push_client import KEY_HEADER, ROUTES
 from opslib.demi.store import Store
 from opslib.eagle.mongo.push_payloads import RecordsById, build_payload
 from opslib.eagle.mongo.schemas import MODELS
 from opslib.model.access import is_sealed
 from opslib.model.change import Change
-from opslib.model.kinds import COMMENTS, DOCUMENTS, KINDS, PROJECTS, Kind
+from opslib.model.comparison import ApplyStatus
+from opslib.model.kinds import COMMENTS, DOCUMENTS, PERIODS, PROJECTS, PUSH_KINDS, Kind
 from opslib.model.parents import ParentEntry
 from opslib.model.rows import CASCADE_PENDING_AT, MOVED_FROM, is_externally_owned
 from opslib.model.values import (
@@ -29,10 +30,9 @@ from opslib.model.values import (
     parse_number,
     parse_timestamp,
 )
-from opslib.rules.access import is_same_access
-from opslib.rules.kinds import compute_acl
-from opslib.rules.parent_index import ParentIndex, sort_by_precedence
-from opslib.rules.row_builder import build_row
+from opslib.rules.access import AccessChange, compare_access, compute_acl
+from opslib.rules.parents import ParentIndex, sort_by_precedence
+from opslib.rules.rows import build_row
 from opslib.rules.takedowns import remove_hide_marker
 from opslib.sandbox.eagle_responses import flatten_project
 from opslib.sandbox.fake_cascade import MAX_ATTEMPTS, cascade_access
@@ -45,7 +45,6 @@ GATEWAY_LIMIT = 300
 """Requests per minute."""
 
 _NOTIFICATION_WINDOW = timedelta(days=7)
-_KINDS_BY_PUSH_KIND = {kind.push_kind: kind for kind in KINDS.values()}
 
 
 class PushResponse(NamedTuple):
@@ -85,7 +84,7 @@ class FakePushHandler:
         record = coerce_object(body.get("doc"))
         if record.get("_id") != record_id:
             return _build_error(400, "The id in the path is not that of the body's doc")
-        kind = _KINDS_BY_PUSH_KIND[push_kind]
+        kind = PUSH_KINDS[push_kind]
         if kind is PROJECTS and not flatten_project(record).get("name"):
             return _build_error(400, "The project has no usable legislation block")
         for _ in range(MAX_ATTEMPTS):
@@ -119,11 +118,14 @@ class FakePushHandler:
         row |= {} if stamp is None else {"eaglePushedAt": stamp}
         is_cascade_pending = row.pop(CASCADE_PENDING_AT, None)
         [result] = self._writer.apply_changes([Change(kind, record["_id"], tuple(copies), (row,))])
-        if result.status != "done":
-            return None if result.status == "conflict" else _build_error(500, result.reason)
+        if not result.is_complete:
+            is_conflict = result.status is ApplyStatus.CONFLICT
+            return None if is_conflict else _build_error(500, result.error_message)
         if row.get("notifiedBy") == "demi" and not stored.get("notifiedAt"):
             self.emailed.append(row["id"])
-        is_access_changed = not stored or not is_same_access(stored.get("read"), row["read"])
+        is_access_changed = (
+            not stored or compare_access(stored.get("read"), row["read"]) is not AccessChange.SAME
+        )
         needs_cascade = is_access_changed or is_cascade_pending
         if needs_cascade and not cascade_access(self._store, self._clock, kind, row):
             return _build_error(500, "The row was written, but its cascade failed")
@@ -132,16 +134,16 @@ class FakePushHandler:
 
     def _find_rows(self, kind: Kind, key: str) -> list[Row]:
         """Return the rows with this id, or else those that are linked to it by `eagleId`."""
-        rows = [] if kind.is_externally_seeded else self._store.get_rows(kind.container, [key])
+        rows = [] if kind is PROJECTS else self._store.get_rows(kind.container, [key])
         return rows or list(self._store.scan_rows(kind.container, where=("eagleId", [key])))
 
     def _find_unclaimed(self, kind: Kind, record: Record, parent: ParentEntry | None) -> list[Row]:
-        if not kind.claim_field or parent is None:
+        if kind is not PERIODS or parent is None:
             return []
         siblings = self._store.scan_rows(kind.container, where=(kind.partition_field, [parent.id]))
         index = ParentIndex()
-        index.put_unclaimed_rows(kind, siblings)
-        row_id = index.find_unclaimed_id(kind, record, parent)
+        index.put_unclaimed_periods(siblings)
+        row_id = index.find_unclaimed_id(record, parent)
         return self._store.get_rows(kind.container, [row_id]) if row_id else []
 
     def _resolve_parent(self, kind: Kind, record: Record) -> ParentEntry | None:

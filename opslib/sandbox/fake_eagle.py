@@ -9,7 +9,7 @@ from typing import Any, override
 
 from flask import Flask, Response, abort, request
 
-from opslib.json_codec import encode_json
+from opslib.common.json import encode_json
 from opslib.model.values import Record, is_object_id
 from opslib.sandbox import eagle_responses as responses
 from opslib.sandbox.eagle_responses import CHILD_DATASETS, ApiVersion

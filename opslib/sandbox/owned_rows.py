@@ -2,7 +2,7 @@
 
 from uuid import NAMESPACE_OID, uuid5
 
-from opslib.demi.store import Store, WriteOperation, strip_system_fields
+from opslib.demi.store import Store, WriteOperation
 from opslib.model.kinds import (
     COMMENTS,
     DOCUMENTS,
@@ -13,9 +13,10 @@ from opslib.model.kinds import (
     UPDATES,
     Kind,
 )
+from opslib.model.rows import strip_system_fields
 from opslib.model.values import Row
 from opslib.rules.access import replace_acl
-from opslib.rules.kinds import map_content
+from opslib.rules.mappings import map_content
 from opslib.sandbox.seed import load_rows
 
 NATIVE_PROJECT_ID, DELETED_PROJECT_ID = "9001", "9002"
@@ -85,7 +86,9 @@ def _build_row(kind: Kind, owner: str, row_id: str | None = None, **fields: obje
         "eagleId": None,
         "sourceSystem": owner,
     }
-    own_acl = {"sources": {owner: {"read": _PUBLIC}}} if kind.keeps_record else {"ownRead": _PUBLIC}
+    own_acl = (
+        {"sources": {owner: {"read": _PUBLIC}}} if kind is not DOCUMENTS else {"ownRead": _PUBLIC}
+    )
     return replace_acl(row | own_acl, _PUBLIC)
 
 

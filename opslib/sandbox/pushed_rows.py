@@ -4,8 +4,7 @@ from opslib.model.access import Acl, is_sealed
 from opslib.model.kinds import COMMENTS, DOCUMENTS, PERIODS, PROJECTS, Kind
 from opslib.model.rows import is_deleted_in_demi, is_project_owned_by_demi
 from opslib.model.values import Record, Row, coerce_list, coerce_object, get_raw_record
-from opslib.rules.access import compute_own_acl, constrain_acl, narrow_acl, replace_acl
-from opslib.rules.kinds import compute_acl
+from opslib.rules.access import compute_acl, compute_own_acl, constrain_acl, narrow_acl, replace_acl
 from opslib.rules.mappings import ADDED_PERIOD_FIELDS, map_comment_period
 from opslib.sandbox.eagle_responses import flatten_project
 

@@ -5,7 +5,7 @@ import threading
 
 from flask import Flask, Response, g, jsonify
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 
 
 class FixedWindowLimiter:

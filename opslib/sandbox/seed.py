@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from opslib.concurrency import map_ordered
+from opslib.common.concurrency import map_ordered
 from opslib.demi.store import Store, WriteOperation
 from opslib.eagle.source import COMMENT_FIELDS
 from opslib.errors import StoreError
 from opslib.model.kinds import CHUNK_PARTITION_FIELD, CONTAINERS, KINDS, LISTS, PROJECTS, Kind
 from opslib.model.parents import ParentEntry
 from opslib.model.values import ABSENT, Labels, Record, Row
-from opslib.rules.kinds import compute_acl
-from opslib.rules.parent_index import build_parent_entry
-from opslib.rules.row_builder import build_row
+from opslib.rules.access import compute_acl
+from opslib.rules.parents import build_parent_entry
+from opslib.rules.rows import build_row
 from opslib.sandbox.corpus import build_project_rows
 from opslib.sandbox.eagle_responses import build_comment_result, build_search_result, is_public
 from opslib.sandbox.record_collection import RecordCollection

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from wsgiref.types import WSGIApplication
 
 from cheroot import wsgi
@@ -14,7 +14,8 @@ THREADS = 32  # above any opslib client's concurrency, so that slow responses ov
 class _Connection(HTTPConnection):
     def close(self) -> None:
         # After a client disconnects, cheroot would flush the unsent response to a closed socket.
-        self.wfile._write_buf.clear()
+        with suppress(OSError, ValueError):
+            self.wfile.close()
         super().close()
 
 

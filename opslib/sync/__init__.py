@@ -1,1 +1,1 @@
-"""The pipeline: survey, plan, apply."""
+"""Compares the two sides, plans the changes, and applies them."""

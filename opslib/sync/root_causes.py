@@ -6,13 +6,12 @@ from functools import lru_cache
 from itertools import islice
 
 from opslib.model.access import AccessLevel, get_access_level, get_level_acl
-from opslib.model.comparison import Comparison, RecordDiff, SkipReason
+from opslib.model.comparison import Comparison, RecordResult, SkipReason
 from opslib.model.finding_details import FindingDetail
-from opslib.model.findings import SEVERITY_RANK, Finding
+from opslib.model.findings import ACTIONABLE_FINDINGS, SEVERITY_RANK, Finding, Incident, RootCause
 from opslib.model.kinds import Kind
 from opslib.model.parents import ParentResolution, PublicationStatus
-from opslib.model.root_cause import Incident, RootCause
-from opslib.rules.kinds import compute_acl
+from opslib.rules.access import compute_acl
 
 MAX_EXAMPLES = 3
 
@@ -33,7 +32,7 @@ _INHERITED_FINDINGS = frozendict(
 )
 """A parent's finding to the findings of its children that follow from it."""
 
-_HIDING_FINDINGS = frozenset({*_PARENT_AND_ACCESS, Finding.DUPLICATE, Finding.EAGLE_ONLY})
+_HIDING_FINDINGS = frozenset(Finding) - {Finding.LEAK, Finding.STALE, Finding.PENDING}
 
 type _IncidentKey = tuple[Kind, Finding]
 
@@ -44,7 +43,7 @@ class RootCauseTracker:
     def __init__(self) -> None:
         self._parent_causes: dict[tuple[Kind, str], Mapping[Finding, RootCause]] = {}
         self._hiding_causes: dict[tuple[Kind, str], RootCause] = {}
-        """For each parent that Eagle publishes and DEMI wrongly hides."""
+        """For each parent that Eagle publishes and DEMI does not show."""
         self._parent_names: dict[tuple[Kind, str], str] = {}
         self._root_names: defaultdict[_IncidentKey, dict[str, str]] = defaultdict(dict)
         self._descendant_counts: Counter[_IncidentKey] = Counter()
@@ -53,45 +52,57 @@ class RootCauseTracker:
 
     def trace_comparison(self, kind: Kind, comparison: Comparison) -> Comparison:
         """Return `comparison` with its root cause, and remember it for the record's children."""
-        diff = comparison.diff
-        if diff is None and not self._hiding_causes:
+        result = comparison.result
+        if result is None and not self._hiding_causes:
             return comparison
-        causes = self.trace_findings(diff, comparison.resolution) if diff else {}
-        if diff:
+        causes = self.trace_findings(result, comparison.resolution) if result else {}
+        if result:
             root_cause = causes[min(causes, key=SEVERITY_RANK.__getitem__)]
             comparison = comparison._replace(
-                diff=diff._replace(
-                    root_cause=root_cause, findings=_share_findings(tuple(diff.findings.items()))
+                result=result._replace(
+                    root_cause=root_cause, findings=_share_findings(tuple(result.findings.items()))
                 )
             )
         if kind.children:
             key = kind, comparison.pair.key
-            if diff:
-                self._parent_causes[key], self._parent_names[key] = causes, diff.name
-            if hiding_cause := self._find_hiding_cause(kind, comparison):
+            if result:
+                self._parent_causes[key], self._parent_names[key] = causes, result.name
+            if hiding_cause := self.find_hiding_cause(kind, comparison):
                 self._hiding_causes[key] = hiding_cause
         return comparison
 
     def trace_findings(
-        self, diff: RecordDiff, resolution: ParentResolution
+        self, result: RecordResult, resolution: ParentResolution
     ) -> dict[Finding, RootCause]:
         """Return the root cause of each of a record's findings."""
-        parent_causes = _get_for_parent(self._parent_causes, diff.kind, resolution) or {}
-        return {finding: _trace_finding(diff, finding, parent_causes) for finding in diff.findings}
+        parent_causes = _get_for_parent(self._parent_causes, result.kind, resolution) or {}
+        return {
+            finding: _trace_finding(result, finding, parent_causes) for finding in result.findings
+        }
+
+    def find_hiding_cause(self, kind: Kind, comparison: Comparison) -> RootCause | None:
+        """Return why DEMI does not show a traced record that Eagle shows, if that is so."""
+        result = comparison.result
+        if result and result.root_cause and result.root_cause.finding in _HIDING_FINDINGS:
+            cause: RootCause | None = result.root_cause
+        else:
+            cause = _get_for_parent(self._hiding_causes, kind, comparison.resolution)
+        return cause if cause and _is_published_but_hidden(kind, comparison) else None
 
     def count_comparison(self, kind: Kind, comparison: Comparison) -> None:
         """Add a traced comparison to the incidents."""
-        diff = comparison.diff
-        if diff is None and not self._hiding_causes:
+        result = comparison.result
+        if result is None and not self._hiding_causes:
             return
-        if diff and diff.root_cause and diff.needs_attention:
-            incident_key = self._add_root(diff.root_cause)
-            if (diff.root_cause.kind, diff.root_cause.key) == (kind, diff.key):
-                self._root_names[incident_key][diff.key] = diff.name
+        if result and result.root_cause and result.needs_attention:
+            incident_key = self._add_root(result.root_cause)
+            if (result.root_cause.kind, result.root_cause.key) == (kind, result.key):
+                self._root_names[incident_key][result.key] = result.name
             else:
                 self._descendant_counts[incident_key] += 1
-            self._exposed_counts[incident_key] += diff.is_leak
-        if hiding_cause := self._find_hiding_cause(kind, comparison):
+            self._exposed_counts[incident_key] += result.is_leak
+        hiding_cause = self.find_hiding_cause(kind, comparison)
+        if hiding_cause and hiding_cause.finding in ACTIONABLE_FINDINGS:
             self._hidden_counts[self._add_root(hiding_cause)] += 1
 
     def list_incidents(self) -> list[Incident]:
@@ -109,7 +120,7 @@ class RootCauseTracker:
         )
         return sorted(
             incidents,
-            key=lambda each: (-each.exposed_count, -each.hidden_count, SEVERITY_RANK[each.finding]),
+            key=lambda i: (-i.exposed_count, -i.hidden_count, SEVERITY_RANK[i.finding]),
         )
 
     def _add_root(self, cause: RootCause) -> _IncidentKey:
@@ -118,16 +129,8 @@ class RootCauseTracker:
         self._root_names[incident_key].setdefault(cause.key, name)
         return incident_key
 
-    def _find_hiding_cause(self, kind: Kind, comparison: Comparison) -> RootCause | None:
-        diff = comparison.diff
-        if diff and diff.root_cause and diff.root_cause.finding in _HIDING_FINDINGS:
-            cause: RootCause | None = diff.root_cause
-        else:
-            cause = _get_for_parent(self._hiding_causes, kind, comparison.resolution)
-        return cause if cause and is_published_but_hidden(kind, comparison) else None
 
-
-def is_published_but_hidden(kind: Kind, comparison: Comparison) -> bool:
+def _is_published_but_hidden(kind: Kind, comparison: Comparison) -> bool:
     """Return whether Eagle shows the record to the public, and DEMI has no public row for it."""
     pair = comparison.pair
     status = comparison.resolution.publication_status
@@ -143,22 +146,22 @@ def is_published_but_hidden(kind: Kind, comparison: Comparison) -> bool:
 def _share_findings(
     items: tuple[tuple[Finding, FindingDetail], ...],
 ) -> Mapping[Finding, FindingDetail]:
-    """Most drifted records have the same findings, and a run keeps a diff for each record."""
+    """Most drifted records have the same findings, and a run keeps a result for each record."""
     return frozendict(items)
 
 
 def _trace_finding(
-    diff: RecordDiff, finding: Finding, parent_causes: Mapping[Finding, RootCause]
+    result: RecordResult, finding: Finding, parent_causes: Mapping[Finding, RootCause]
 ) -> RootCause:
     if finding is Finding.ACL_MISMATCH:
-        if diff.skip_reason is SkipReason.TAKEDOWN:
-            return RootCause(diff.kind, diff.key, finding)
-        if Finding.MISFILED in diff.findings:
+        if result.skip_reason is SkipReason.TAKEDOWN:
+            return RootCause(result.kind, result.key, finding)
+        if Finding.MISFILED in result.findings:
             finding = Finding.MISFILED  # the wrong parent gave it its access
     for parent_finding, cause in parent_causes.items():
         if finding in _INHERITED_FINDINGS.get(parent_finding, ()):
             return cause
-    return RootCause(diff.kind, diff.key, finding)
+    return RootCause(result.kind, result.key, finding)
 
 
 def _get_for_parent[T](

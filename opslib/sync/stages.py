@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from opslib.model.comparison import RecordPair
-from opslib.model.kinds import KINDS, Kind
+from opslib.model.kinds import COMMENTS, KINDS, Kind
 from opslib.model.values import parse_timestamp
 
 
@@ -44,11 +44,11 @@ def build_stages(
 ) -> list[Stage]:
     """Return the stages of `selected_kinds`, their ancestors and `indexed_kinds`, in write order.
 
-    With `cascade`, a child kind follows a selected kind that cascades, or any if `hide` is set.
+    With `cascade`, comments follow their periods. With `hide`, every kind follows its parents.
     """
     modes = dict.fromkeys(selected_kinds, StageMode.SYNC)
     for kind in KINDS.values() if cascade else ():
-        if any(parent in modes and (hide or parent.cascades) for parent in kind.parents):
+        if (hide or kind is COMMENTS) and any(parent in modes for parent in kind.parents):
             modes.setdefault(kind, StageMode.CASCADE)
     ancestors = [ancestor for kind in modes for ancestor in kind.ancestors]
     for kind in (*ancestors, *indexed_kinds):

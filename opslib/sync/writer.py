@@ -8,58 +8,78 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from more_itertools import chunked
 
-from opslib.clock import Clock
-from opslib.demi.store import Store, WriteOperation, WriteResult, strip_system_fields
+from opslib.common.clock import Clock
+from opslib.demi.store import Store, WriteOperation, WriteResult
 from opslib.errors import StoreError
-from opslib.model.change import Change
+from opslib.model.change import Address, Change
+from opslib.model.comparison import ApplyStatus
 from opslib.model.kinds import CHUNK_PARTITION_FIELD, CHUNKS
-from opslib.model.rows import MOVED_FROM, MOVED_FROM_ETAG, PENDING, PENDING_AT
-from opslib.model.values import Row, format_timestamp, parse_timestamp
+from opslib.model.rows import MOVED_FROM, MOVED_FROM_ETAG, PENDING, PENDING_AT, strip_system_fields
+from opslib.model.values import Row, format_iso_timestamp, parse_timestamp
 from opslib.runs.journal import Journal, JournalEntry, compute_fingerprint
 
 _THREAD_COUNT = 8
 _WRITES_PER_CALL = 100
 _STAMPED_AT = "parentStampedAt"
-_DONE = WriteResult("done")
-_INCOMPLETE = WriteResult("failed", reason="the store failed before the write was confirmed")
+_UNCONFIRMED = WriteResult("failed", reason="the store failed before the write was confirmed")
 _MAX_STORE_ERRORS = 2
 """One error can be specific to a row. After this many, no further batch is sent."""
 _MAX_NAMED_KEYS = 5
 
 
 @dataclass(slots=True)
-class _ChangeState:
+class ChangeResult:
+    """The progress of one change. It is correct at any moment, even after an interrupt."""
+
     change: Change
-    result: WriteResult = _DONE
-    markers: Row = field(default_factory=dict)
+    markers: Row
     """Fields that the row has only until the change is complete."""
-    etag: str | None = None
+    rows: dict[Address, Row]
+    """What the mirror stores of the change's rows, after the writes that have committed."""
+    has_written: bool = False
+    failure: WriteResult | None = None
+    """The conflict or rejection that stopped the change."""
+    is_complete: bool = False
+
+    @property
+    def status(self) -> ApplyStatus | None:
+        """None if the writer stopped before it wrote any of the change."""
+        if self.failure:
+            is_conflict = self.failure.status == "conflict"
+            return ApplyStatus.CONFLICT if is_conflict else ApplyStatus.REJECTED
+        return ApplyStatus.APPLIED if self.is_complete or self.has_written else None
+
+    @property
+    def error_message(self) -> str:
+        return self.failure.reason if self.failure else ""
 
 
 @dataclass(frozen=True, slots=True)
 class _WriteRequest:
-    state: _ChangeState
+    result: ChangeResult
     container: str
     partition: object
     write: WriteOperation
 
-
-class PartialWriteError(StoreError):
-    """The store failed during `apply_changes`. `results` has one entry per change."""
-
-    def __init__(self, cause: StoreError, states: Sequence[_ChangeState]) -> None:
-        keys = [state.change.key for state in states if state.result is _INCOMPLETE]
-        others = f" and {len(keys) - _MAX_NAMED_KEYS:,} more" * (len(keys) > _MAX_NAMED_KEYS)
-        names = ", ".join(keys[:_MAX_NAMED_KEYS])
-        super().__init__(f"{cause} Not confirmed as written: {names}{others}.")
-        self.results = [state.result for state in states]
+    def record_response(self, response: WriteResult) -> None:
+        result, write = self.result, self.write
+        if response.status != "done":
+            result.failure = response
+            return
+        result.has_written = True
+        if self.container == CHUNKS:
+            return
+        if write.body is None:
+            del result.rows[self.partition, write.id]
+        else:
+            result.rows[self.partition, write.id] = write.body | {"_etag": response.etag}
 
 
 class ChangeWriter:
@@ -69,48 +89,58 @@ class ChangeWriter:
         self._journal = journal
         self._store_errors: list[StoreError] = []
 
-    def apply_changes(self, changes: Sequence[Change]) -> list[WriteResult]:
+    def apply_changes(
+        self, changes: Sequence[Change], on_result: Callable[[ChangeResult], None] | None = None
+    ) -> list[ChangeResult]:
         """Return one result per change. A conflict may leave a change partly written.
 
-        Raises PartialWriteError if the store fails.
+        Raises StoreError if the store fails. `on_result` receives each result that has a status,
+        even then, or after an interrupt.
         """
         self._store_errors.clear()
         self._clock.raise_if_cancelled()
         if self._journal and changes:
             self._journal.append(map(_build_entry, changes))
         now = self._clock.now()
-        states = [_ChangeState(change, markers=_build_markers(change, now)) for change in changes]
-        active_states = states
-        for build_requests in (
-            _build_puts,
-            _build_deletes,
-            self._build_restamps,
-            _build_marker_removals,
-        ):
-            self._send_requests(build_requests(active_states))
-            active_states = [state for state in active_states if state.result is _DONE]
+        results = [
+            ChangeResult(c, _build_markers(c, now), {c.get_address(row): row for row in c.before})
+            for c in changes
+        ]
+        phases = (_build_puts, _build_deletes, self._build_restamps, _build_marker_removals)
+        try:
+            for build_requests in phases:
+                self._send_requests(build_requests([r for r in results if not r.failure]))
+            for result in results:
+                result.is_complete = not result.failure
+        finally:
+            for result in results:
+                if on_result and result.status:
+                    on_result(result)
         if self._store_errors:
-            raise PartialWriteError(self._store_errors[0], states)
-        return [state.result for state in states]
+            keys = [result.change.key for result in results if result.failure is _UNCONFIRMED]
+            others = f" and {len(keys) - _MAX_NAMED_KEYS:,} more" * (len(keys) > _MAX_NAMED_KEYS)
+            names = ", ".join(keys[:_MAX_NAMED_KEYS])
+            raise StoreError(f"{self._store_errors[0]} Not confirmed as written: {names}{others}.")
+        return results
 
-    def _build_restamps(self, active_states: list[_ChangeState]) -> Iterable[_WriteRequest]:
-        pending_states = {p.change.after[0]["id"]: p for p in active_states if PENDING in p.markers}
+    def _build_restamps(self, results: list[ChangeResult]) -> Iterable[_WriteRequest]:
+        pending = {r.change.after[0]["id"]: r for r in results if PENDING in r.markers}
         if self._store_errors:  # the scan would most likely fail too
-            for state in pending_states.values():
-                state.result = _INCOMPLETE
-        if self._store_errors or not pending_states:
+            for result in pending.values():
+                result.failure = _UNCONFIRMED
+        if self._store_errors or not pending:
             return
         fields = ("id", CHUNK_PARTITION_FIELD, _STAMPED_AT, "_etag")
         for chunk in self._store.scan_rows(
-            CHUNKS, where=(CHUNK_PARTITION_FIELD, pending_states), fields=fields
+            CHUNKS, where=(CHUNK_PARTITION_FIELD, pending), fields=fields
         ):
-            state = pending_states[chunk[CHUNK_PARTITION_FIELD]]
-            change, timestamp = state.change, state.markers[PENDING_AT]
+            result = pending[chunk[CHUNK_PARTITION_FIELD]]
+            change, timestamp = result.change, result.markers[PENDING_AT]
             if str(chunk.get(_STAMPED_AT) or "") < timestamp:
                 copied = {name: change.after[0].get(name) for name in change.kind.chunk_fields}
                 stamp = {"parentFieldsVersion": 1, "itemHash": None, _STAMPED_AT: timestamp}
                 patch = WriteOperation("patch", chunk["id"], copied | stamp, chunk["_etag"])
-                yield _WriteRequest(state, CHUNKS, chunk[CHUNK_PARTITION_FIELD], patch)
+                yield _WriteRequest(result, CHUNKS, chunk[CHUNK_PARTITION_FIELD], patch)
 
     def _send_requests(self, requests: Iterable[_WriteRequest]) -> None:
         by_partition = defaultdict(list)
@@ -129,20 +159,17 @@ class ChangeWriter:
 
     def _send_batch(self, requests: list[_WriteRequest]) -> None:
         self._clock.raise_if_cancelled()
-        writes = [request.write for request in requests]
-        results = [_INCOMPLETE] * len(requests)
+        container, partition = requests[0].container, requests[0].partition
+        responses = [_UNCONFIRMED] * len(requests)
         if len(self._store_errors) < _MAX_STORE_ERRORS:
             try:
-                results = self._store.write_batch(
-                    requests[0].container, requests[0].partition, writes
+                responses = self._store.write_batch(
+                    container, partition, [r.write for r in requests]
                 )
             except StoreError as error:
                 self._store_errors.append(error)
-        for request, result in zip(requests, results, strict=True):
-            if result.status != "done":
-                request.state.result = result
-            elif request.write.operation in ("create", "replace"):
-                request.state.etag = result.etag
+        for request, response in zip(requests, responses, strict=True):
+            request.record_response(response)
 
 
 def _build_entry(change: Change) -> JournalEntry:
@@ -168,7 +195,7 @@ def _build_markers(change: Change, now: datetime) -> Row:
         timestamp = max(
             [now, *(pending_at + timedelta(milliseconds=1) for pending_at in timestamps)]
         )
-        markers |= {PENDING: True, PENDING_AT: format_timestamp(timestamp)}
+        markers |= {PENDING: True, PENDING_AT: format_iso_timestamp(timestamp)}
     return markers
 
 
@@ -179,36 +206,35 @@ def _remove_markers(row: Row) -> Row:
     return stripped
 
 
-def _build_request(state: _ChangeState, row: Row, write: WriteOperation) -> _WriteRequest:
-    kind = state.change.kind
-    return _WriteRequest(state, kind.container, kind.get_partition_key(row), write)
+def _build_request(result: ChangeResult, row: Row, write: WriteOperation) -> _WriteRequest:
+    kind = result.change.kind
+    return _WriteRequest(result, kind.container, kind.get_partition_key(row), write)
 
 
-def _build_puts(active_states: list[_ChangeState]) -> Iterable[_WriteRequest]:
-    for state in active_states:
+def _build_puts(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
+    for result in results:
         # Two copies that an undo restores keep the markers by which DEMI distinguishes them.
-        strip_row = _remove_markers if len(state.change.after) == 1 else strip_system_fields
-        for row in state.change.after:
-            body, old = strip_row(row) | state.markers, state.change.get_replaced_row(row)
+        strip_row = _remove_markers if len(result.change.after) == 1 else strip_system_fields
+        for row in result.change.after:
+            body, old = strip_row(row) | result.markers, result.change.get_replaced_row(row)
             if old is None:
-                yield _build_request(state, row, WriteOperation("create", row["id"], body))
+                yield _build_request(result, row, WriteOperation("create", row["id"], body))
             elif body != strip_system_fields(old):
-                yield _build_request(
-                    state, row, WriteOperation("replace", row["id"], body, old["_etag"])
-                )
-            else:
-                state.etag = old["_etag"]
+                write = WriteOperation("replace", row["id"], body, old["_etag"])
+                yield _build_request(result, row, write)
 
 
-def _build_deletes(active_states: list[_ChangeState]) -> Iterable[_WriteRequest]:
-    for state in active_states:
-        for old in state.change.removed_rows:
-            yield _build_request(state, old, WriteOperation("delete", old["id"], etag=old["_etag"]))
+def _build_deletes(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
+    for result in results:
+        for old in result.change.removed_rows:
+            write = WriteOperation("delete", old["id"], etag=old["_etag"])
+            yield _build_request(result, old, write)
 
 
-def _build_marker_removals(active_states: list[_ChangeState]) -> Iterable[_WriteRequest]:
-    for state in (state for state in active_states if state.markers):
-        [row] = state.change.after
-        cleared = {PENDING: False, PENDING_AT: None} if PENDING in state.markers else {}
-        body = _remove_markers(row) | cleared
-        yield _build_request(state, row, WriteOperation("replace", row["id"], body, state.etag))
+def _build_marker_removals(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
+    for result in (result for result in results if result.markers):
+        [row] = result.change.after
+        cleared = {PENDING: False, PENDING_AT: None} if PENDING in result.markers else {}
+        etag = result.rows[result.change.get_address(row)]["_etag"]
+        write = WriteOperation("replace", row["id"], _remove_markers(row) | cleared, etag)
+        yield _build_request(result, row, write)

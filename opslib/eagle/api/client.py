@@ -7,11 +7,11 @@ from typing import Any
 import httpx
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.http import ResponseTooLargeError, create_http_client, describe_http_error
+from opslib.common.json import decode_response
+from opslib.common.rate_limit import HttpRateLimiter
 from opslib.errors import LimitError, ReadError
-from opslib.http_client import ResponseTooLargeError, create_http_client, describe_http_error
-from opslib.json_codec import decode_response
-from opslib.rate_limit import HttpRateLimiter
 from opslib.settings import EagleSettings
 
 MAX_IN_FLIGHT = 4

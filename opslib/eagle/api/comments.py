@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from more_itertools import chunked
 
-from opslib.concurrency import map_ordered
+from opslib.common.concurrency import map_ordered
 from opslib.eagle.api.client import MAX_IN_FLIGHT, MAX_VALUES_PER_PARAMETER, ApiClient, Query
-from opslib.eagle.api.pagination import Page, paginate_records
-from opslib.eagle.api.responses import parse_comments, parse_item
+from opslib.eagle.api.pages import Page, paginate_records, parse_comments, parse_item
 from opslib.eagle.source import COMMENT_FIELDS, RecordBatch
 from opslib.errors import LimitError, ReadError, ThrottledError
 from opslib.model.kinds import COMMENTS

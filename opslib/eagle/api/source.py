@@ -7,22 +7,20 @@ from dataclasses import replace
 
 from more_itertools import chunked
 
-from opslib.clock import Clock
-from opslib.concurrency import map_ordered
+from opslib.common.clock import Clock
+from opslib.common.concurrency import map_ordered
 from opslib.eagle.api.client import MAX_IN_FLIGHT, MAX_VALUES_PER_PARAMETER, ApiClient, Query
 from opslib.eagle.api.comments import CommentReader
-from opslib.eagle.api.pagination import Page, paginate_records
-from opslib.eagle.api.responses import parse_search
+from opslib.eagle.api.pages import Page, paginate_records, parse_search
 from opslib.eagle.source import RecordBatch, SourceInfo, SourceUsage, normalize_keys
 from opslib.errors import ReadError, ThrottledError
+from opslib.model.comparison import RECENT_PUSH_SECONDS
 from opslib.model.findings import AbsenceReason
 from opslib.model.kinds import COMMENTS, LISTS, PERIODS, Kind
 from opslib.model.values import Record
 from opslib.settings import EagleSettings
 
 SEARCH_PAGE_SIZE = 1000
-CACHE_SECONDS = 60
-"""The `max-age` of eagle-api's anonymous responses."""
 MAX_ITEM_LOOKUPS = 100
 """Above this many comments, reading every period costs fewer requests than one lookup each."""
 MAX_UNMEASURED_LOOKUPS = 5
@@ -33,7 +31,7 @@ NUMBER_LIKE = re.compile(r"\d+(e\d+)?")
 
 class ApiSource:
     def __init__(self, settings: EagleSettings, clock: Clock) -> None:
-        self.info = SourceInfo("api", settings.identity, CACHE_SECONDS, address=settings.identity)
+        self.info = SourceInfo("api", settings.identity, RECENT_PUSH_SECONDS)
         self._client = ApiClient(settings, clock)
         self._comments = CommentReader(self._client)
         self._page_counts: dict[tuple[Kind, str | None], int] = {}

@@ -12,7 +12,7 @@ RecordsById = Mapping[str, Record]
 _LIST_REFS = ("eacDecision", "currentPhaseName", "CEAAInvolvement")
 _PUSH_BOOKKEEPING = ("demiPushPending", "demiPushFailedAt", "demiPushError")
 
-ENRICHED = {
+ENRICHED_FIELDS = {
     "project": {
         "applicableRegulation": "the regulation's name and link, in each legislation block",
         "proponentId": "the proponent's id, in each block",

@@ -1,6 +1,8 @@
 """Read-only queries on Eagle's MongoDB collection."""
 
 import math
+import re
+import ssl
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -12,15 +14,15 @@ from typing import Any
 from bson import ObjectId
 from bson.errors import BSONError
 from more_itertools import chunked
-from pymongo import MongoClient, ReadPreference
+from pymongo import MongoClient, ReadPreference, uri_parser
 from pymongo.errors import PyMongoError
 
+from opslib.common.limits import check_record_count
 from opslib.eagle.mongo.casts import convert_bson
 from opslib.eagle.mongo.push_payloads import RecordsById, build_payload
 from opslib.eagle.mongo.schemas import MODELS
 from opslib.errors import ReadError, UsageError
-from opslib.limits import check_record_count
-from opslib.model.values import Record
+from opslib.model.values import Record, is_object_id
 from opslib.settings import MongoSettings
 
 COLLECTION = "epic"
@@ -44,7 +46,7 @@ class MongoRepository:
     """Thread-safe. Returns records as stored, with their BSON types."""
 
     def __init__(self, settings: MongoSettings) -> None:
-        uri = settings.uri
+        _validate_options(uri := settings.uri)
         options: dict[str, Any] = {k: v for k, v in _TIMEOUTS.items() if k not in uri}
         if settings.is_direct_connection:
             options["directConnection"] = True
@@ -114,11 +116,16 @@ class MongoRepository:
         self._server_time = (hello["localTime"], time.monotonic())
         return self._server_time[0]
 
-    def scan_pages(self, query: Record, projection: Projection) -> Iterator[list[Record]]:
-        """Yield every match of `query`, in id order: no concurrent write can shift a page."""
-        # A range matches one BSON type, and an import can leave ids stored as text.
-        for id_type in ("objectId", "string"):
-            yield from self._paginate_query(query, projection, {"$type": id_type})
+    def scan_pages(
+        self, query: Record, projection: Projection, *, after: str | None = None
+    ) -> Iterator[list[Record]]:
+        """Yield every match of `query`, in id order: no concurrent write can shift a page.
+
+        A range matches one BSON type, so the ids that an import left as text follow, all of them.
+        """
+        id_filter = {"$gt": ObjectId(after)} if after else {"$type": "objectId"}
+        yield from self._paginate_query(query, projection, id_filter)
+        yield from self._paginate_query(query, projection, {"$type": "string"})
 
     def get_pages(
         self, query: Record, projection: Projection, record_ids: Iterable[str]
@@ -130,27 +137,22 @@ class MongoRepository:
     def scan_records(
         self, push_kind: str, fields: Iterable[str], *, after: str | None
     ) -> Iterator[Record]:
-        """Yield `fields` of each record of `push_kind` with an id above `after`, in id order."""
-        id_filter = {"$gt": ObjectId(after)} if after else {"$type": "objectId"}
-        pages = self._paginate_query(_build_kind_filter(push_kind), list(fields), id_filter)
-        return chain.from_iterable(pages)
+        """Yield `fields` of each record of `push_kind` with an id above `after`."""
+        pages = self.scan_pages(_build_kind_filter(push_kind), list(fields), after=after)
+        return (r for r in chain.from_iterable(pages) if is_object_id(get_record_key(r)))
 
     def get_records(
         self, push_kind: str, fields: Iterable[str], record_ids: Iterable[str]
     ) -> Iterator[Record]:
-        """Yield `fields` of the records of `push_kind` that have `record_ids`, in id order."""
-        projection = list(fields)
-        for group in chunked(sorted(record_ids), PAGE_SIZE):
-            id_filter = {"_id": {"$in": list(map(ObjectId, group))}}
-            yield from self._find_documents(_build_kind_filter(push_kind) | id_filter, projection)
+        """Yield `fields` of the records of `push_kind` that have `record_ids`."""
+        pages = self.get_pages(_build_kind_filter(push_kind), list(fields), record_ids)
+        return chain.from_iterable(pages)
 
     def get_payload(self, push_kind: str, record_id: str) -> Record:
         """Return the record's current push body. Raises RecordNotFoundError if it was deleted."""
         # Take the timestamp first: a write that the read misses is then pushed with a later one.
         pushed_at = round(self.get_server_time(max_age_seconds=0).timestamp() * 1000)
-        records = self._find_documents(
-            _build_kind_filter(push_kind) | {"_id": ObjectId(record_id)}, None
-        )
+        [records] = self.get_pages(_build_kind_filter(push_kind), None, [record_id])
         if not records:
             raise RecordNotFoundError(f"{record_id} is no longer in MongoDB.")
         return build_payload(push_kind, records[0], self, pushed_at)
@@ -212,9 +214,30 @@ def build_id_filter(record_ids: Collection[str]) -> Record:
     return {"$in": [*map(ObjectId, record_ids), *record_ids, *map(str.upper, record_ids)]}
 
 
+def get_record_key(record: Record) -> str:
+    """Return a stored record's id in lower case, whether it is an ObjectId or text."""
+    return str(record["_id"]).lower()
+
+
+def _validate_options(uri: str) -> None:
+    """Raise UsageError for an invalid option. The driver would ignore it, even `tls=True`."""
+    for option in filter(None, re.split("[&;]", uri.partition("?")[2])):
+        name = option.partition("=")[0]
+        try:
+            [value] = uri_parser.split_options(option).values()
+            if name.lower() == "tlscafile":
+                ssl.create_default_context(cafile=value)
+        except PyMongoError, ValueError, TypeError, OSError:
+            # The driver's message can quote the value, which may be a password.
+            raise UsageError(
+                f'MONGODB_URI is invalid: check the name and value of its option "{name[:40]}". '
+                "A flag is true or false in lower case, and a file must be a readable PEM file."
+            ) from None
+
+
 def _build_kind_filter(push_kind: str) -> Record:
     return {"_schemaName": MODELS[push_kind].name}
 
 
 def _index_by_id(records: Iterable[Record]) -> RecordsById:
-    return {str(record["_id"]): convert_bson(record) for record in records}
+    return {get_record_key(record): convert_bson(record) for record in records}

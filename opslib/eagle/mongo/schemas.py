@@ -177,7 +177,7 @@ class ModelSpec(NamedTuple):
     name: str
     """Its `_schemaName`."""
     schema: Schema
-    changed: tuple[str, ...] = ("dateUpdated", "dateAdded")
+    update_time_paths: tuple[str, ...] = ("dateUpdated", "dateAdded")
     """The dotted paths of the dates that `since` looks at."""
 
 

@@ -3,10 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
-from opslib.clock import Clock
-from opslib.concurrency import prefetch_items
+from opslib.common.clock import Clock
+from opslib.common.concurrency import prefetch_items
 from opslib.eagle.mongo.bson_json import convert_to_json
-from opslib.eagle.mongo.repository import MongoRepository, Projection, build_id_filter
+from opslib.eagle.mongo.repository import (
+    MongoRepository,
+    Projection,
+    build_id_filter,
+    get_record_key,
+)
 from opslib.eagle.mongo.visibility import (
     VISIBILITY_FIELDS,
     hides_children,
@@ -42,8 +47,7 @@ class MongoSource:
 
     @cached_property
     def info(self) -> SourceInfo:
-        repository = self._repository
-        return SourceInfo("mongodb", repository.get_identity(), 0, address=repository.address)
+        return SourceInfo("mongodb", self._repository.get_identity(), recent_push_seconds=0)
 
     @property
     def usage(self) -> SourceUsage:
@@ -88,10 +92,10 @@ class MongoSource:
             published = self._select_published(kind, page)
             if kind is COMMENTS:
                 published = self._select_by_period(published, set())
-            published_ids = set(map(_get_id, published))
+            published_ids = set(map(get_record_key, published))
             now = self._repository.get_server_time()
             for document in page:
-                key = _get_id(document)
+                key = get_record_key(document)
                 has_moved = key in published_ids or (
                     hints.get(key)
                     and kind.get_parent_key(document) not in hints[key]
@@ -134,7 +138,7 @@ class MongoSource:
 
     def _list_period_ids(self) -> set[str]:
         pages = self._scan_published(PERIODS, VISIBILITY_FIELDS, None)
-        return {_get_id(period) for page in pages for period in page}
+        return {get_record_key(period) for page in pages for period in page}
 
     def _select_published(self, kind: Kind, page: list[Record]) -> list[Record]:
         """Apply each record's own rules, and then the parent gate of search."""
@@ -145,14 +149,14 @@ class MongoSource:
         parent_ids = [kind.get_parent_key(document) for document in documents]
         query = {"_schemaName": {"$in": [_get_schema_name(parent) for parent in ROOT_KINDS]}}
         pages = self._repository.get_pages(query, ["read"], normalize_keys(set(parent_ids)))
-        hidden_ids = {_get_id(p) for parents in pages for p in parents if hides_children(p)}
+        hidden_ids = {get_record_key(p) for parents in pages for p in parents if hides_children(p)}
         return [d for d, key in zip(documents, parent_ids, strict=True) if key not in hidden_ids]
 
     def _select_by_period(self, comments: list[Record], hinted_ids: set[str]) -> list[Record]:
         """Keep the comments whose period is in `hinted_ids` or is published."""
         other_ids = normalize_keys({COMMENTS.get_parent_key(c) for c in comments}) - hinted_ids
         allowed_ids = hinted_ids | {
-            _get_id(period)
+            get_record_key(period)
             for page in self._get_documents(PERIODS, other_ids, VISIBILITY_FIELDS)
             for period in self._select_published(PERIODS, page)
         }
@@ -181,7 +185,7 @@ class MongoSource:
         target_ids = normalize_keys(project[field] for project, field in references)
         query = {"_schemaName": {"$in": ["List", "Organization"]}}
         pages = self._repository.get_pages(query, None, target_ids)
-        targets = {_get_id(target): target for page in pages for target in page}
+        targets = {get_record_key(target): target for page in pages for target in page}
         for project, field in references:
             project[field] = convert_to_json(targets.get(project[field]))
         return projects
@@ -196,10 +200,6 @@ def _get_projection(kind: Kind) -> Projection:
     if kind is COMMENTS:
         return ("read", *COMMENT_FIELDS)
     return dict.fromkeys(WITHHELD_FIELDS.get(kind.name, ()), False) or None
-
-
-def _get_id(document: Record) -> str:
-    return str(document["_id"]).lower()
 
 
 def _flatten_project(project: Record) -> Record:

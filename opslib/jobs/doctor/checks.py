@@ -1,19 +1,21 @@
 """The checks of the settings and the systems. None of them writes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from enum import Enum, StrEnum, auto
 from functools import partial
+from typing import NamedTuple
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.redaction import redact_secrets
 from opslib.demi.push_client import PushClient
 from opslib.demi.store import Store
-from opslib.eagle.api.pagination import Page
+from opslib.eagle.api.pages import Page
 from opslib.eagle.api.source import ApiSource
 from opslib.eagle.mongo.repository import MongoRepository
 from opslib.eagle.source import Source
-from opslib.errors import ReadError, StoreError, UsageError
-from opslib.jobs.doctor.results import Check, CheckResult, CheckState, run_check
+from opslib.errors import OpsError, ReadError, StoreError, UsageError
 from opslib.model.kinds import COMMENTS, CONTAINERS, KINDS, PERIODS
 from opslib.runs import pairing
 from opslib.settings import MirrorSettings, MongoSettings, PushSettings, Settings
@@ -24,9 +26,51 @@ MAX_INITIAL_FAILURES = 2
 MAX_CLOCK_OFFSET_SECONDS = 60
 
 
+class Check(Enum):
+    SOURCE_SETTINGS = auto()
+    MIRROR_SETTINGS = auto()
+    SOURCE = auto()
+    DATASET = auto()
+    RATE_LIMIT = auto()
+    CLOCK = auto()
+    MIRROR_CONNECTION = auto()
+    CONTAINER = auto()
+    PROJECT_COVERAGE = auto()
+    MIRROR_PAIRING = auto()
+    MONGODB = auto()
+    GATEWAY = auto()
+    GATEWAY_PAIRING = auto()
+    RULES = auto()
+
+
+class CheckState(StrEnum):
+    OK = "ok"
+    PROBLEM = "problem"
+    WARNING = "warning"
+    SKIPPED = "skipped"
+
+
+class CheckResult(NamedTuple):
+    check: Check
+    state: CheckState
+    detail: str
+    subject: str = ""
+    """The dataset, container or kind, for a check that runs once for each."""
+    exit_code: int = 0
+
+
+def run_check(check: Check, describe: Callable[[], str], subject: str = "") -> CheckResult:
+    """Call `describe`, which returns the detail of a passed check or raises OpsError."""
+    try:
+        return CheckResult(check, CheckState.OK, redact_secrets(describe()), subject)
+    except OpsError as error:
+        detail = redact_secrets(str(error))
+        return CheckResult(check, CheckState.PROBLEM, detail, subject, error.exit_code)
+
+
 def is_configured(*settings_types: type[Settings]) -> bool:
     """Return whether any variable of `settings_types` is set."""
-    names = (name.upper() for each in settings_types for name in each.model_fields)
+    names = (name.upper() for group in settings_types for name in group.model_fields)
     return any(os.environ.get(name, "").strip() for name in names)
 
 
@@ -94,8 +138,8 @@ def describe_pairing(target: str, source_name: str, source_identity: str) -> str
     requested = pairing.Pairing(
         target=target, source_name=source_name, source_identity=source_identity, run=""
     )
-    if existing := pairing.find_conflicting_pairing(requested):
-        raise UsageError(pairing.format_conflict(existing, requested))
+    if conflict := pairing.check_pairing(requested):
+        raise UsageError(conflict)
     existing = pairing.find_pairing(target, source_name)
     return f"paired with this source by run {existing.run}" if existing else "not paired yet"
 

@@ -1,28 +1,27 @@
 """Doctor: check the settings, the systems, and opslib's rules against the deployed DEMI."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from opslib.common.clock import ServerClock
+from opslib.demi.rows import RowReader
 from opslib.errors import UsageError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.doctor import checks, views
-from opslib.jobs.doctor.conformance import RuleConformance, check_conformance
-from opslib.jobs.doctor.demi_version import (
-    ChangeEvidence,
-    DemiChange,
-    OwnedCounts,
-    count_owned_rows,
-    detect_changes,
+from opslib.jobs.doctor.checks import Check, CheckResult, CheckState, run_check
+from opslib.jobs.doctor.conformance import (
+    RuleConformance,
+    check_conformance,
+    sample_pushed_rows,
 )
-from opslib.jobs.doctor.parameters import DoctorParameters
-from opslib.jobs.doctor.results import Check, CheckResult, CheckState, run_check
-from opslib.jobs.doctor.sampling import PushedRow, sample_pushed_rows
-from opslib.jobs.doctor.views import ChecksView
+from opslib.jobs.doctor.views import ChecksView, OwnedCounts
 from opslib.jobs.next_steps import build_step
 from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.parameters import DoctorParameters
 from opslib.model.kinds import DOCUMENTS, KINDS, PROJECTS, Kind
-from opslib.report.formatting import format_count
-from opslib.runs.findings_csv import create_findings_frame
+from opslib.report.text import format_count
+from opslib.runs.tables import create_findings_frame
 from opslib.settings import (
     EagleSettings,
     MirrorSettings,
@@ -49,10 +48,7 @@ class Doctor(Job[DoctorParameters]):
             require_settings(get_source_settings_type(), MirrorSettings)
         self._results: list[CheckResult] = []
         self._conformances: list[RuleConformance] = []
-        self._samples: list[PushedRow] = []
-        self._evidence: dict[DemiChange, ChangeEvidence] = {}
         self._owned_counts: OwnedCounts = {}
-        self._has_ownership_marker = False
 
     @register_step
     def check_settings(self) -> ChecksView:
@@ -78,13 +74,10 @@ class Doctor(Job[DoctorParameters]):
     def check_rules(self) -> ChecksView:
         """Map the records in the latest pushed rows, and compare with what DEMI stored."""
         results = self._collect_results(self._iterate_rule_checks())
-        self._evidence = detect_changes(
-            self._samples, has_ownership_marker=self._has_ownership_marker
-        )
         return ChecksView(
             results,
             *views.iterate_conformance_tables(self._conformances),
-            *views.iterate_version_tables(self._evidence, self._owned_counts),
+            *views.iterate_ownership_tables(self._owned_counts),
         )
 
     def _list_steps(self) -> list[StepKey]:
@@ -103,7 +96,7 @@ class Doctor(Job[DoctorParameters]):
         )
 
     def _can_read(self, kind: Kind) -> bool:
-        containers = (each.container for each in (kind, *kind.parents))
+        containers = (needed.container for needed in (kind, *kind.parents))
         return all(self._has_passed(Check.CONTAINER, container) for container in containers)
 
     def _iterate_settings_checks(self) -> Iterator[CheckResult]:
@@ -176,7 +169,7 @@ class Doctor(Job[DoctorParameters]):
                 yield result
             elif result.detail:
                 yield result._replace(state=CheckState.WARNING)
-        if untested := [each.kind.name for each in self._conformances if not each.row_count]:
+        if untested := [c.kind.name for c in self._conformances if not c.row_count]:
             detail = f"Untested, as no push wrote any of their latest rows: {', '.join(untested)}."
             yield CheckResult(Check.RULES, CheckState.WARNING, detail)
 
@@ -185,13 +178,14 @@ class Doctor(Job[DoctorParameters]):
         context = self.context
         source = context.source if self._has_passed(Check.DATASET, DOCUMENTS.dataset) else None
         samples = sample_pushed_rows(kind, context.store, source, self.parameters.sample)
-        conformance = check_conformance(kind, samples, context.clock.now())
-        self._samples += samples
+        now = ServerClock(context.clock, context.store).now()
+        conformance = check_conformance(kind, samples, now)
         self._conformances.append(conformance)
-        for row_id, field_diffs in conformance.group_field_diffs().items():
-            context.diffs.add(kind, row_id, field_diffs)
-        self._owned_counts[kind], has_marker = count_owned_rows(kind, context.store)
-        self._has_ownership_marker |= has_marker
+        context.diffs.put_diffs(kind, conformance.group_field_diffs())
+        self._owned_counts[kind] = Counter(
+            "engage" if row.get("sourceSystem") == "engage" else "demi"
+            for row in RowReader(context.store).scan_owned_rows(kind)
+        )
         fields = ", ".join(sorted(conformance.unknown_fields))
         return fields and f"DEMI adds fields that a row created by opslib lacks: {fields}."
 
@@ -199,17 +193,15 @@ class Doctor(Job[DoctorParameters]):
         if not self._results:
             return RunProgress()
         return RunProgress(
-            summary=views.format_summary(
-                self._results, self._conformances, self._evidence, self._owned_counts
-            ),
-            counts={each.kind.name: each.build_counters() for each in self._conformances},
+            summary=views.format_summary(self._results, self._conformances, self._owned_counts),
+            counts={c.kind.name: c.build_counters() for c in self._conformances},
         )
 
     def _build_outcome(self) -> RunOutcome:
         self.findings = create_findings_frame(
-            row for each in self._conformances for row in views.iterate_findings(each)
+            row for c in self._conformances for row in views.iterate_findings(c)
         )
-        tested_count = sum(each.row_count for each in self._conformances)
+        tested_count = sum(c.row_count for c in self._conformances)
         tested_rows = format_count(tested_count, "pushed row")
         differing_count, steps = len(self.findings), []
         if differing_count:

@@ -1,25 +1,21 @@
 """The doctor's tables, summary lines and findings."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import pandas as pd
 
+from opslib.jobs.doctor.checks import Check, CheckResult, CheckState
 from opslib.jobs.doctor.conformance import RuleConformance
-from opslib.jobs.doctor.demi_version import (
-    ChangeEvidence,
-    DemiChange,
-    Deployment,
-    OwnedCounts,
-    Ownership,
-)
-from opslib.jobs.doctor.results import Check, CheckResult, CheckState
-from opslib.model.rows import get_push_time
+from opslib.model.kinds import Kind
 from opslib.report.elements import Table, View, ViewElement
-from opslib.runs.findings_csv import FindingRow
+from opslib.runs.tables import FindingRow
 
 MISMATCH_FINDING = "ruleMismatch"
+
+type OwnedCounts = dict[Kind, Counter[str]]
+"""By kind, then by owner: `demi` or `engage`."""
 
 _MAX_SUMMARY_FIELDS = 6
 _CHECK_TITLES = frozendict(
@@ -38,18 +34,6 @@ _CHECK_TITLES = frozendict(
         Check.GATEWAY: "gateway",
         Check.GATEWAY_PAIRING: "the gateway's pairing",
         Check.RULES: "rules {}",
-    }
-)
-_CHANGE_DESCRIPTIONS = frozendict(
-    {
-        DemiChange.STAFF_FIELDS: "periods, comments and organizations store the staff fields",
-        DemiChange.UPDATE_SORT_FIELDS: "an Update always stores its sort and filter fields",
-        DemiChange.DOCUMENT_SORT_ORDER: "a document stores sortOrder",
-        DemiChange.DOCUMENT_CHECKSUM: "a document stores uploadSha256",
-        DemiChange.ROLE_ONLY_ACL: "a read that names only roles keeps them, instead of [team]",
-        DemiChange.EMPTY_ACL: "an empty read becomes [sysadmin], instead of [staff]",
-        DemiChange.UPDATE_INHERITANCE: "an Update with a status and no read takes its parent's",
-        DemiChange.OWNERSHIP: "DEMI creates, takes over or deletes rows itself",
     }
 )
 
@@ -75,41 +59,23 @@ def iterate_conformance_tables(conformances: Sequence[RuleConformance]) -> Itera
         by_kind = pd.DataFrame({"kind": c.kind.name, **c.build_counters()} for c in conformances)
         note = "The rows that DEMI's push wrote most recently, and that nothing has changed since."
         yield Table("Agreement by kind", by_kind, note)
-    if field_rows := [row for each in conformances for row in _iterate_field_rows(each)]:
+    if field_rows := [
+        row for conformance in conformances for row in _iterate_field_rows(conformance)
+    ]:
         by_field = pd.DataFrame(field_rows).sort_values("differ", ascending=False, kind="stable")
         yield Table("Agreement by field", by_field.reset_index(drop=True))
     if rows := [
-        (each.kind.name, row_id, diff.field, _format_time(push_time), diff.demi, diff.eagle)
-        for each in conformances
-        for row_id, push_time, diff in each.mismatches
+        (conformance.kind.name, row_id, diff.field, _format_time(push_time), diff.demi, diff.eagle)
+        for conformance in conformances
+        for row_id, push_time, diff in conformance.mismatches
     ]:
         frame = pd.DataFrame(rows, columns=["kind", "id", "field", "pushed", "DEMI", "our rules"])
         yield Table("Disagreements", frame, "Free text is masked, or shown only as its length.")
 
 
-def iterate_version_tables(
-    evidence: Mapping[DemiChange, ChangeEvidence], owned_counts: OwnedCounts
-) -> Iterator[Table]:
-    if not owned_counts:
-        return
-    change_rows = [
-        (
-            change.value,
-            deployment.value,
-            _CHANGE_DESCRIPTIONS[change],
-            f"{sample.kind.noun} {sample.row['id']}" if sample else "",
-            _format_time(get_push_time(sample.row)) if sample else "",
-        )
-        for change, (deployment, sample) in evidence.items()
-    ]
-    columns = ["change", "deployed", "meaning", "evidence", "pushed"]
-    note = "opslib accepts the rows of either version. A change is unknown if no row shows it."
-    yield Table("Changes in the deployed DEMI", pd.DataFrame(change_rows, columns=columns), note)
-    owned_rows = [
-        (kind.name, counts[Ownership.DEMI], counts[Ownership.ENGAGE])
-        for kind, counts in owned_counts.items()
-    ]
-    yield Table("Rows that DEMI owns", pd.DataFrame(owned_rows, columns=["kind", "DEMI", "ENGAGE"]))
+def iterate_ownership_tables(owned_counts: OwnedCounts) -> Iterator[Table]:
+    if rows := [(k.name, counts["demi"], counts["engage"]) for k, counts in owned_counts.items()]:
+        yield Table("Rows that DEMI owns", pd.DataFrame(rows, columns=["kind", "DEMI", "ENGAGE"]))
 
 
 def iterate_findings(conformance: RuleConformance) -> Iterator[FindingRow]:
@@ -121,7 +87,6 @@ def iterate_findings(conformance: RuleConformance) -> Iterator[FindingRow]:
 def format_summary(
     results: Sequence[CheckResult],
     conformances: Sequence[RuleConformance],
-    evidence: Mapping[DemiChange, ChangeEvidence],
     owned_counts: OwnedCounts,
 ) -> list[str]:
     """Return the summary lines, problems first, because a long summary is truncated."""
@@ -133,13 +98,12 @@ def format_summary(
         for result in results
         if result.state is state
     )
-    if any(each.deployment is not Deployment.UNKNOWN for each in evidence.values()):
-        changes = " ".join(f"{change}={each.deployment}" for change, each in evidence.items())
-        lines.append(f"DEMI changes: {changes}")
     if owned_counts:
         owned = " ".join(f"{kind.name}={counts.total()}" for kind, counts in owned_counts.items())
         lines.append(f"owned by DEMI or ENGAGE: {owned}")
-    lines += (_format_conformance(each) for each in conformances if each.row_count)
+    lines += (
+        _format_conformance(conformance) for conformance in conformances if conformance.row_count
+    )
     return [f"[doctor] {line}" for line in lines]
 
 

@@ -1,10 +1,11 @@
-"""Formats an investigation's root causes as sentences."""
+"""Groups an investigation's root causes, and describes each group in a sentence."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
 
-from opslib.jobs.investigate.cause_groups import CauseGroup
 from opslib.jobs.investigate.tree import RecordNode, RecordTree, format_name
 from opslib.model.access import AccessLevel, get_access_level
+from opslib.model.comparison import SkipReason
 from opslib.model.finding_details import (
     Condition,
     FindingDetail,
@@ -12,13 +13,21 @@ from opslib.model.finding_details import (
     WrongParent,
     WrongProject,
 )
-from opslib.model.findings import DESCRIPTIONS, AbsenceReason, Finding
+from opslib.model.findings import (
+    ACTIONABLE_FINDINGS,
+    DESCRIPTIONS,
+    SEVERITY_RANK,
+    AbsenceReason,
+    Finding,
+    RootCause,
+)
 from opslib.model.kinds import COMMENTS, PERIODS
-from opslib.report.finding_text import format_detail
-from opslib.report.formatting import format_count, format_kind_counts
+from opslib.report.text import format_count, format_detail, format_kind_counts
+
+_UNGROUPED_DETAILS = (Finding.STALE, Finding.DUPLICATE)
+"""Root causes with these findings form one group, even if their details differ."""
 
 MAX_DESCRIBED_CAUSES = 3
-
 _MANUAL_STEPS = frozendict(
     {
         Finding.HELD: "No command overrides a decision made in DEMI. Ask DEMI's staff about {}.",
@@ -27,6 +36,66 @@ _MANUAL_STEPS = frozendict(
         Finding.TRACK_ONLY: "No command is needed. DEMI shows {} only once Eagle publishes it too.",
     }
 )
+
+
+@dataclass
+class CauseGroup:
+    """The root causes that have the same finding and detail."""
+
+    finding: Finding
+    is_possible_takedown: bool
+    unpublished_ancestor: RecordNode | None
+    """The highest ancestor of the roots that Eagle does not return."""
+    roots: list[RecordNode] = field(default_factory=list)
+    dependents: list[RecordNode] = field(default_factory=list)
+    """The descendants whose findings follow from the roots'."""
+    not_visible: list[RecordNode] = field(default_factory=list)
+    """The roots and their descendants that Eagle shows the public and DEMI does not."""
+
+    @property
+    def is_actionable(self) -> bool:
+        return self.finding in ACTIONABLE_FINDINGS
+
+
+def group_root_causes(tree: RecordTree) -> list[CauseGroup]:
+    """Return leaks first, then what hides the most records, other drift, and expected states."""
+    groups: dict[object, CauseGroup] = {}
+    nodes = {(node.kind, node.key): node for node in tree.nodes}
+    relevant_nodes = {*tree.subject.path, *tree.descendants}
+    for node in tree.nodes:
+        roots = (
+            (nodes[cause.kind, cause.key], cause.finding)
+            if (cause.kind, cause.key) in nodes
+            else (node, finding)
+            for finding, cause in node.root_causes.items()
+        )
+        for root, finding in dict.fromkeys(roots):
+            if finding not in ACTIONABLE_FINDINGS and root not in relevant_nodes:
+                continue  # for example a private Track project that shares a notification's id
+            detail = None if finding in _UNGROUPED_DETAILS else root.findings.get(finding)
+            is_takedown = finding is Finding.ACL_MISMATCH and _is_possible_takedown(root)
+            ancestor = next((n for n in root.path[:-1] if n.record is None), None)
+            group = groups.setdefault(
+                (finding, detail, is_takedown, ancestor), CauseGroup(finding, is_takedown, ancestor)
+            )
+            if root is node:
+                group.roots.append(node)
+            elif node.needs_attention or not group.is_actionable:
+                group.dependents.append(node)
+    for group in groups.values():
+        causes = {RootCause(root.kind, root.key, group.finding) for root in group.roots}
+        group.not_visible = [node for node in tree.nodes if node.hiding_cause in causes]
+    return sorted((group for group in groups.values() if group.roots), key=_get_sort_key)
+
+
+def _is_possible_takedown(node: RecordNode) -> bool:
+    return node.result is not None and node.result.skip_reason is SkipReason.TAKEDOWN
+
+
+def _get_sort_key(group: CauseGroup) -> tuple[bool, bool, int, int]:
+    has_leak = any(root.result and root.result.is_leak for root in group.roots)
+    rank = SEVERITY_RANK[group.finding]
+    return not group.is_actionable, not has_leak, -len(group.not_visible), rank
 
 
 def format_label(node: RecordNode) -> str:
@@ -39,7 +108,7 @@ def format_label(node: RecordNode) -> str:
 def build_message(tree: RecordTree, groups: list[CauseGroup], now: datetime) -> str:
     has_drift = any(group.is_actionable for group in groups)
     # Next to drift, a correctly hidden document or comment is not described.
-    groups = [g for g in groups if not has_drift or g.is_actionable or _is_noticeable(tree, g)]
+    groups = [g for g in groups if not has_drift or g.is_actionable or _is_reportable(tree, g)]
     sentences = [_describe_group(tree, group) for group in groups[:MAX_DESCRIBED_CAUSES]]
     if omitted := groups[MAX_DESCRIBED_CAUSES:]:
         sentences.append(f"The report has {format_count(len(omitted), 'more cause')}.")
@@ -58,20 +127,20 @@ def list_manual_steps(tree: RecordTree, groups: list[CauseGroup]) -> list[str]:
     return [
         _MANUAL_STEPS[group.finding].format(_format_roots(tree, group))
         for group in groups[:MAX_DESCRIBED_CAUSES]
-        if not group.is_actionable and _is_noticeable(tree, group)
+        if not group.is_actionable and _is_reportable(tree, group)
     ]
 
 
 def _explain_not_public(subject: RecordNode, now: datetime) -> list[str]:
     """Return why the public cannot see a record on which both sides agree, if it cannot."""
-    if not subject.rows or any(subject.kind.is_public(row, now) for row in subject.rows):
+    if not subject.rows or subject.kind.is_any_public(subject.rows, now):
         return []
     level = get_access_level(subject.rows[0].get("read"))
     reason = "it is not live" if level is AccessLevel.PUBLIC else f"its expected access is {level}"
     return [f"The public cannot see it in DEMI, because {reason}."]
 
 
-def _is_noticeable(tree: RecordTree, group: CauseGroup) -> bool:
+def _is_reportable(tree: RecordTree, group: CauseGroup) -> bool:
     return bool(group.not_visible) or any(n in tree.chain or n.kind.children for n in group.roots)
 
 
@@ -99,7 +168,7 @@ def _get_common_detail(group: CauseGroup) -> FindingDetail:
 def _has_private_parent(group: CauseGroup) -> bool:
     detail = _get_common_detail(group)
     parent = detail.stored_parent if isinstance(detail, WrongParent) else None
-    return parent is not None and get_access_level(list(parent.acl)) is not AccessLevel.PUBLIC
+    return parent is not None and not parent.is_public
 
 
 def _describe_finding(group: CauseGroup, subject: str) -> str:
@@ -112,7 +181,9 @@ def _describe_finding(group: CauseGroup, subject: str) -> str:
     suffix = f" ({detail_text})" if detail_text else ""
     absence = suffix if isinstance(detail, AbsenceReason) else ""
     match group.finding, detail:
-        case Finding.LEAK, _ if first.diff and not first.diff.in_eagle and not first.kind.parents:
+        case Finding.LEAK, _ if (
+            first.result and not first.result.in_eagle and not first.kind.parents
+        ):
             return f"Only Track knows {subject}, but the public can read {it} in DEMI."
         case Finding.LEAK, _ if group.unpublished_ancestor:
             ancestor = format_label(group.unpublished_ancestor)

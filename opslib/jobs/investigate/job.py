@@ -5,23 +5,31 @@ from collections.abc import Iterator
 from opslib.errors import StepOrderError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.investigate import views
-from opslib.jobs.investigate.attachments import Attachment, read_attachments
-from opslib.jobs.investigate.cause_groups import CauseGroup, group_root_causes
-from opslib.jobs.investigate.explanation import build_message, format_label, list_manual_steps
-from opslib.jobs.investigate.field_view import build_field_tables
-from opslib.jobs.investigate.history_view import build_history_view, iterate_last_write
-from opslib.jobs.investigate.loader import load_tree
+from opslib.jobs.investigate.explanation import (
+    CauseGroup,
+    build_message,
+    format_label,
+    group_root_causes,
+    list_manual_steps,
+)
 from opslib.jobs.investigate.name_search import find_key_by_name
-from opslib.jobs.investigate.parameters import InvestigateParameters
-from opslib.jobs.investigate.tree import RecordTree
+from opslib.jobs.investigate.tree import Attachment, RecordTree, load_tree, read_attachments
+from opslib.jobs.investigate.views import (
+    build_field_tables,
+    build_history_view,
+    format_history_lines,
+)
 from opslib.jobs.next_steps import build_next_steps, build_step
 from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.parameters import InvestigateParameters
 from opslib.model.finding_details import StaleFields
 from opslib.model.findings import Finding
 from opslib.model.kinds import DOCUMENTS, LISTS
 from opslib.report.elements import RunView, View
-from opslib.report.findings_view import build_findings_frame, count_findings
-from opslib.runs.record_history import RecordHistory, read_record_history
+from opslib.report.views import build_findings_frame, count_findings
+from opslib.rules.masking import build_comparison_diffs
+from opslib.runs.history import RecordHistory, read_record_history
+from opslib.runs.listing import list_stored_runs
 from opslib.runs.result import NextStep
 
 MAX_HISTORY_DESCENDANTS = 30
@@ -40,24 +48,23 @@ class Investigate(Job[InvestigateParameters]):
         self._pairing_warning = self.context.check_pairing()
         self._loaded_tree: RecordTree | None = None
         self._attachments: list[Attachment] = []
-        self._history: RecordHistory = []
+        self._history = RecordHistory()
         self.causes: list[CauseGroup] = []
         """The root causes, grouped, the most severe first."""
 
     @register_step
     def survey(self) -> View:
         """Find the record, compare it with its ancestors and descendants, and trace the causes."""
-        context, record_id, now = self.context, self.parameters.id, self.context.clock.now()
+        context, record_id, now = self.context, self.parameters.id, self._engine.clock.now()
         if self.parameters.is_name:
-            record_id = find_key_by_name(
-                record_id, self._engine, context.store, context.source, now
-            )
+            record_id = find_key_by_name(record_id, self._engine, context.source, now)
         tree = self._loaded_tree = load_tree(record_id, self._engine, context)
         self._attachments = read_attachments(tree.subject, self._engine, context.source, now)
         self.causes = group_root_causes(tree)
-        self.findings = build_findings_frame(tree.diffs)
+        self.findings = build_findings_frame(tree.results)
         for node in tree.nodes:
-            context.diffs.add(node.kind, node.key, node.comparison.field_diffs)
+            field_diffs = build_comparison_diffs(node.kind, node.comparison, now)
+            context.diffs.put_diffs(node.kind, {node.key: field_diffs})
         return RunView(f"The record is {format_label(tree.subject)}.", self._format_message())
 
     @register_step
@@ -68,7 +75,7 @@ class Investigate(Job[InvestigateParameters]):
     @register_step
     def fields(self) -> View:
         """Show Eagle's fields beside DEMI's. Private text is masked, or shown as its length."""
-        subject, now = self._tree.subject, self.context.clock.now()
+        subject, now = self._tree.subject, self._engine.clock.now()
         labels = self._engine.labels if subject.kind.label_fields else {}
         nodes = (node for node in self._tree.chain if node.key == subject.key)
         return View(*(table for node in nodes for table in build_field_tables(node, labels, now)))
@@ -76,7 +83,7 @@ class Investigate(Job[InvestigateParameters]):
     @register_step
     def children(self) -> View:
         """Show the findings on the descendants."""
-        return views.build_children_view(self._tree, self.context.diffs, self.context.clock.now())
+        return views.build_children_view(self._tree, self.context.diffs, self._engine.clock.now())
 
     @register_step
     def history(self) -> View:
@@ -84,9 +91,14 @@ class Investigate(Job[InvestigateParameters]):
         tree = self._tree
         roots = (root for group in self.causes for root in group.roots[:_HISTORY_ROOTS_PER_CAUSE])
         others = [*roots, *(node for node in tree.descendants if node.kind.children)]
-        keys = {(n.kind.name, n.key) for n in (*tree.chain, *others[:MAX_HISTORY_DESCENDANTS])}
-        mirror = self.context.environment["mirror"]
-        self._history = read_record_history(self.folder.path.parent, mirror, keys)
+        keys = {node.key for node in (*tree.chain, *others[:MAX_HISTORY_DESCENDANTS])}
+        runs = [
+            run
+            for run in list_stored_runs(self.folder.path.parent)
+            if run.result.environment.get("mirror") == self.context.environment["mirror"]
+            and run.result.job != self.name
+        ]
+        self._history = read_record_history(runs, keys)
         return build_history_view(tree, self._history)
 
     @property
@@ -117,18 +129,18 @@ class Investigate(Job[InvestigateParameters]):
         tree = self._tree
         sentences = [self._pairing_warning, tree.read_error]
         if not tree.read_error or any(node.needs_attention for node in tree.nodes):
-            sentences.append(build_message(tree, self.causes, self.context.clock.now()))
+            sentences.append(build_message(tree, self.causes, self._engine.clock.now()))
         return " ".join(filter(None, sentences))
 
     def _build_progress(self) -> RunProgress:
         if (tree := self._loaded_tree) is None:
             return RunProgress()
-        lines = (*views.iterate_summary_lines(tree), *iterate_last_write(self._history))
+        lines = (*views.iterate_summary_lines(tree), *format_history_lines(self._history))
         return RunProgress(
             summary=[f"[investigate] {line}" for line in lines],
-            finding_counts=count_findings(tree.diffs),
-            drift_count=sum(diff.is_drift for diff in tree.diffs),
-            leak_count=sum(diff.is_leak for diff in tree.diffs),
+            finding_counts=count_findings(tree.results),
+            drift_count=sum(result.is_drift for result in tree.results),
+            leak_count=sum(result.is_leak for result in tree.results),
         )
 
     def _build_outcome(self) -> RunOutcome:
@@ -140,7 +152,7 @@ class Investigate(Job[InvestigateParameters]):
 
     def _iterate_next_steps(self) -> Iterator[NextStep]:
         tree = self._tree
-        yield from build_next_steps(tree.diffs, self.folder)
+        yield from build_next_steps(tree.results, self.folder)
         detail = tree.subject.findings.get(Finding.STALE)
         if (
             tree.subject.kind is LISTS

@@ -6,25 +6,20 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from opslib.demi.queries import get_partition_filter
-from opslib.demi.store import Store
 from opslib.eagle.source import Source
 from opslib.errors import UsageError
 from opslib.jobs.investigate.tree import format_name
 from opslib.model.kinds import DOCUMENTS, LISTS, ORGANIZATIONS, ROOT_KINDS, UPDATES, Kind
 from opslib.model.values import Record, Row
-from opslib.rules.field_diff import get_display_name
-from opslib.rules.published_records import is_published_record
+from opslib.rules.masking import get_display_name
+from opslib.rules.parents import get_published_record
 from opslib.sync.engine import SyncEngine
 
 MAX_LISTED_CANDIDATES = 15
 
 _SEARCH_TIERS = (ROOT_KINDS, (ORGANIZATIONS, LISTS, UPDATES, DOCUMENTS))
 """The second tier, which has every document, is read only if nothing in the first matches."""
-_ROW_FIELDS = (
-    *("id", "eagleId", "sourceSystem", "read", "sealedAt", "levelHeldAt"),
-    *("status", "publishDate"),
-)
+_ROW_FIELDS = ("read", "sealedAt", "levelHeldAt", "status", "publishDate")
 
 
 class Candidate(NamedTuple):
@@ -45,9 +40,7 @@ class AmbiguousNameError(UsageError):
         super().__init__("\n".join([heading, *lines]))
 
 
-def find_key_by_name(
-    query: str, engine: SyncEngine, store: Store, source: Source, now: datetime
-) -> str:
+def find_key_by_name(query: str, engine: SyncEngine, source: Source, now: datetime) -> str:
     """Return the key of the one record whose name equals `query`, or else has all its words.
 
     Raises UsageError if no record matches, or if several do.
@@ -63,7 +56,7 @@ def find_key_by_name(
     for kinds in _SEARCH_TIERS:
         matches: dict[str, list[Candidate]] = {}
         for kind in kinds:
-            for key, record, rows in _iterate_records(kind, engine, store, source, now):
+            for key, record, rows in _iterate_records(kind, engine, source, now):
                 names = (side.get(kind.title_field) for side in (record or {}, *rows))
                 public_names = (
                     _list_public_names(kind, record, rows, now)
@@ -74,10 +67,10 @@ def find_key_by_name(
                     matches.setdefault(key, []).append(Candidate(kind, key, name))
         exact_matches = {
             key: exact
-            for key, own in matches.items()
-            if (exact := [each for each in own if _split_words(each.name) == query_words])
+            for key, key_matches in matches.items()
+            if (exact := [c for c in key_matches if _split_words(c.name) == query_words])
         }
-        candidates = [own[0] for own in (exact_matches or matches).values()]
+        candidates = [key_matches[0] for key_matches in (exact_matches or matches).values()]
         if len(candidates) == 1:
             return candidates[0].key
         if candidates:
@@ -89,17 +82,17 @@ def find_key_by_name(
 
 
 def _iterate_records(
-    kind: Kind, engine: SyncEngine, store: Store, source: Source, now: datetime
+    kind: Kind, engine: SyncEngine, source: Source, now: datetime
 ) -> Iterator[tuple[str, Record | None, list[Row]]]:
     """Yield each key with its published record, if any, and a projection of its rows."""
     rows_by_key: dict[str, list[Row]] = {}
     fields = [*_ROW_FIELDS, kind.title_field]
-    for row in store.scan_rows(kind.container, where=get_partition_filter(kind), fields=fields):
+    for row in engine.row_reader.scan_rows(kind, fields=fields):
         rows_by_key.setdefault(kind.get_key(row), []).append(row)
     for batch in source.scan_records(kind):
         for record in batch.records:
             resolution = engine.parent_index.resolve_parent(kind, record)
-            if is_published_record(kind, record, resolution, now):
+            if get_published_record(kind, record, resolution, now):
                 yield record["_id"], record, rows_by_key.pop(record["_id"], [])
     yield from ((key, None, rows) for key, rows in rows_by_key.items())
 

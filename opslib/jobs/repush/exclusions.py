@@ -3,18 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from opslib.demi.queries import get_rows_by_key
-from opslib.demi.store import Store
-from opslib.eagle.mongo.repository import MongoRepository
+from opslib.demi.rows import RowReader
+from opslib.eagle.mongo.repository import MongoRepository, get_record_key
 from opslib.eagle.mongo.schemas import MODELS, apply_schema
-from opslib.jobs.repush.state import Exclusion
+from opslib.jobs.repush.selection import Exclusion
 from opslib.model.access import AccessLevel, get_access_level, is_restricted_by_staff, is_sealed
-from opslib.model.kinds import NOTIFICATIONS, Kind
+from opslib.model.kinds import NOTIFICATIONS, UPDATES, Kind
 from opslib.model.values import Record, Row
-from opslib.rules.access import inherits_parent_acl
-from opslib.rules.kinds import compute_acl
+from opslib.rules.access import compute_acl, inherits_parent_acl
+from opslib.rules.parents import build_parent_index
 from opslib.rules.takedowns import is_possible_takedown
-from opslib.sync.stored_parents import build_parent_index, read_parent_rows
 
 _ACCESS_FIELDS = ("read", "isDeleted", "project")
 _ALLOW_WIDEN = "--allow-widen"
@@ -34,15 +32,15 @@ _TAKEDOWN_UNKNOWN = Exclusion(
 @dataclass(frozen=True, kw_only=True)
 class ExclusionChecker:
     repository: MongoRepository
-    store: Store | None
+    row_reader: RowReader | None
     allow_widen: bool
     allow_email: bool
     assume_takedowns: bool
-    """Whether to exclude every record that staff could have taken down, if `store` is None."""
+    """Whether to exclude every record that staff could have taken down, without `row_reader`."""
 
     def find_exclusions(self, kind: Kind, record_ids: Sequence[str]) -> dict[str, Exclusion]:
         """Return the records among `record_ids` that must not be pushed now, by id."""
-        if kind.notifies_subscribers:
+        if kind is UPDATES:
             emails = dict.fromkeys(() if self.allow_email else record_ids, _MAY_EMAIL)
             return emails | self._find_inheriting_updates(kind, record_ids)
         checks_notifications = NOTIFICATIONS in kind.uncapped_by and not self.allow_widen
@@ -50,7 +48,7 @@ class ExclusionChecker:
             return {}
         records = self._read_access_fields(kind, record_ids)
         exclusions = {}
-        if kind.staff_can_take_down and self.store is None and self.assume_takedowns:
+        if kind.staff_can_take_down and self.row_reader is None and self.assume_takedowns:
             exclusions = {
                 record_id: _TAKEDOWN_UNKNOWN
                 for record_id, record in records.items()
@@ -58,8 +56,8 @@ class ExclusionChecker:
             }
         if checks_notifications:
             exclusions |= self._find_children_of_hidden_notifications(kind, records)
-        if kind.staff_can_take_down and self.store:
-            exclusions |= self._find_takedowns(self.store, kind, records)
+        if kind.staff_can_take_down and self.row_reader:
+            exclusions |= self._find_takedowns(self.row_reader, kind, records)
         return exclusions
 
     def _find_inheriting_updates(
@@ -71,9 +69,9 @@ class ExclusionChecker:
         for record in self.repository.get_records(str(kind.push_kind), fields, record_ids):
             if inherits_parent_acl(record) and record.get("status") in (None, "published"):
                 if "read" not in record:
-                    exclusions[str(record["_id"])] = _WOULD_HIDE
+                    exclusions[get_record_key(record)] = _WOULD_HIDE
                 elif record["read"] == [] and not self.allow_widen:
-                    exclusions[str(record["_id"])] = _WOULD_PUBLISH
+                    exclusions[get_record_key(record)] = _WOULD_PUBLISH
         return exclusions
 
     def _read_access_fields(self, kind: Kind, record_ids: Sequence[str]) -> dict[str, Record]:
@@ -81,7 +79,7 @@ class ExclusionChecker:
         push_kind = str(kind.push_kind)
         schema = {k: v for k, v in MODELS[push_kind].schema.items() if k in _ACCESS_FIELDS}
         records = self.repository.get_records(push_kind, _ACCESS_FIELDS, record_ids)
-        return {str(record["_id"]): apply_schema(schema, record) for record in records}
+        return {get_record_key(record): apply_schema(schema, record) for record in records}
 
     def _find_children_of_hidden_notifications(
         self, kind: Kind, records: Mapping[str, Record]
@@ -108,18 +106,17 @@ class ExclusionChecker:
         }
 
     def _find_takedowns(
-        self, store: Store, kind: Kind, records: Mapping[str, Record]
+        self, row_reader: RowReader, kind: Kind, records: Mapping[str, Record]
     ) -> dict[str, Exclusion]:
         """Return the records whose row is narrower than their read and their parent's explain."""
         # A parent can only explain a narrow row, so the other rows' parents are not read.
         narrow_rows = [
             row
-            for row in get_rows_by_key(store, kind, records.keys())
-            if kind.get_key(row) in records
-            and is_possible_takedown(kind, row, records[kind.get_key(row)], None)
+            for row in row_reader.read_rows(kind, records)
+            if is_possible_takedown(kind, row, records[kind.get_key(row)], None)
             and not kind.is_owned_by_demi(row)  # a push does not change such a row's access
         ]
-        parents = build_parent_index(read_parent_rows(store, kind, narrow_rows))
+        parents = build_parent_index(row_reader.read_parent_rows(kind, narrow_rows))
         return {
             kind.get_key(row): _build_takedown_exclusion(row)
             # Of two copies, the restricted one comes last and takes precedence.

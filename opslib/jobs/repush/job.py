@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from opslib.demi.push_client import PushClient
+from opslib.demi.rows import RowReader
 from opslib.eagle.mongo.repository import MongoRepository
 from opslib.eagle.mongo.source import MongoSource
 from opslib.eagle.source import SourceUsage
@@ -14,21 +15,21 @@ from opslib.errors import UsageError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.next_steps import build_step
 from opslib.jobs.outcome import RunOutcome, RunProgress
-from opslib.jobs.parameter_types import PUSH_KINDS
+from opslib.jobs.parameters import RepushParameters
 from opslib.jobs.repush import selection, views
-from opslib.jobs.repush.checkpoint import IdListDigest, RepushCheckpoint, RepushState
 from opslib.jobs.repush.exclusions import ExclusionChecker
-from opslib.jobs.repush.parameters import RepushParameters
+from opslib.jobs.repush.selection import RepushKindState
 from opslib.jobs.repush.sender import PushSender
-from opslib.jobs.repush.state import RepushKindState
-from opslib.model.kinds import DOCUMENTS, PROJECTS
+from opslib.model.kinds import DOCUMENTS, PROJECTS, PUSH_KINDS, UPDATES
+from opslib.model.values import is_object_id
 from opslib.report.elements import View
-from opslib.report.formatting import format_count
+from opslib.report.text import format_count
 from opslib.runs import pairing
+from opslib.runs.checkpoints import IdListDigest, RepushCheckpoint, RepushState
 from opslib.runs.directory import RunDirectory
-from opslib.runs.findings_csv import create_findings_frame
 from opslib.runs.ids_file import write_ids
 from opslib.runs.result import NextStep
+from opslib.runs.tables import create_findings_frame
 from opslib.settings import MirrorSettings, MongoSettings, PushSettings, require_settings
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,9 @@ class Repush(Job[RepushParameters]):
         mongo_settings, push_settings = MongoSettings.load(), PushSettings.load()
         has_mirror = context.has_given_store or os.environ.get("COSMOS_ENDPOINT", "").strip()
         self._mirror = MirrorSettings.load().identity if has_mirror else None
-        self._requested_ids = selection.get_requested_ids(parameters, self._mirror)
+        self._requested_ids = selection.get_requested_ids(
+            parameters, self._mirror, self._resolve_keys
+        )
         self._from_run = parameters.from_run and RunDirectory.find_run(parameters.from_run).path
         self._states = [RepushKindState(PUSH_KINDS[name]) for name in self._requested_ids]
         self._notes: list[str] = []
@@ -130,6 +133,16 @@ class Repush(Job[RepushParameters]):
     def _list_steps(self) -> list[StepKey]:
         return [("survey",), ("plan",), ("push",)]
 
+    def _resolve_keys(self, record_ids: list[str]) -> list[str]:
+        """Return Eagle's ids for `record_ids`. Only the mirror knows those of its own ids."""
+        if self._mirror and not all(map(is_object_id, record_ids)):
+            record_ids = RowReader(self.context.store).resolve_keys(record_ids)
+        for record_id in record_ids:
+            if not is_object_id(record_id):
+                advice = "The mirror links it to none" if self._mirror else "Set COSMOS_ENDPOINT"
+                raise UsageError(f"A repush needs the Eagle id of {record_id}. {advice}.")
+        return sorted(set(record_ids))
+
     def _create_checker(self) -> ExclusionChecker:
         parameters = self.parameters
         needs_mirror = any(state.kind.staff_can_take_down for state in self._states)
@@ -143,7 +156,7 @@ class Repush(Job[RepushParameters]):
         # nothing for that flag, and shows all that the flag would send.
         return ExclusionChecker(
             repository=self._repository,
-            store=self.context.store if needs_mirror and self._mirror else None,
+            row_reader=RowReader(self.context.store) if needs_mirror and self._mirror else None,
             allow_widen=parameters.allow_widen,
             allow_email=parameters.allow_email or not parameters.from_run,
             assume_takedowns=is_unverifiable and bool(parameters.from_run),
@@ -179,11 +192,11 @@ class Repush(Job[RepushParameters]):
         ]
 
     def _check_pairings(self) -> None:
-        for requested in self._build_pairings():
-            if self.parameters.live:
-                pairing.require_pairing(requested, force=self.parameters.force)
-            elif existing := pairing.find_conflicting_pairing(requested):
-                self._pairing_warnings.append(pairing.format_conflict(existing, requested))
+        live, force = self.parameters.live, self.parameters.force
+        conflicts = (
+            pairing.check_pairing(p, live=live, force=force) for p in self._build_pairings()
+        )
+        self._pairing_warnings = list(filter(None, conflicts))
 
     def _save_pairings(self) -> None:
         self._check_pairings()  # another run may have paired the gateway since `survey`
@@ -257,7 +270,7 @@ class Repush(Job[RepushParameters]):
             description = "Or send them without it, which reverts any staff takedown."
             step = self._build_rerun_step(description, live=True, allow_widen=True, force=force)
             yield step.model_copy(update={"is_alternative": True})
-        elif not self.parameters.from_run and self._states[0].kind.notifies_subscribers:
+        elif not self.parameters.from_run and self._states[0].kind is UPDATES:
             description = "Send them. DEMI may then email subscribers."
             yield self._build_rerun_step(description, live=True, allow_email=True, force=force)
         else:
@@ -268,7 +281,7 @@ class Repush(Job[RepushParameters]):
         path = self.folder.path / f"held-{state.push_kind}.txt"
         write_ids(path, record_ids)
         flags = {state.exclusions[key].override_flag for key in record_ids}
-        if state.kind.notifies_subscribers:
+        if state.kind is UPDATES:
             flags.add("--allow-email")
         return build_step(
             f"Check the {format_count(len(record_ids), 'excluded record')} in findings.csv. "

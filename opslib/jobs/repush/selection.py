@@ -1,38 +1,128 @@
-"""Selects the records to push, and orders them."""
+"""Selects the records to push, orders them, and keeps their results."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from itertools import batched, chain
 from pathlib import Path
+from typing import NamedTuple
 
+from opslib.demi.push_client import PushResult
 from opslib.eagle.mongo.casts import parse_bson_date
-from opslib.eagle.mongo.repository import PAGE_SIZE, MongoRepository
+from opslib.eagle.mongo.repository import PAGE_SIZE, MongoRepository, get_record_key
 from opslib.eagle.mongo.schemas import MODELS
 from opslib.eagle.source import Source
 from opslib.errors import UsageError
-from opslib.jobs.parameter_types import DEFAULT_KIND, PUSH_KINDS
-from opslib.jobs.repush.checkpoint import RepushCheckpoint
+from opslib.jobs.parameters import DEFAULT_KIND, RepushParameters
 from opslib.jobs.repush.exclusions import ExclusionChecker
-from opslib.jobs.repush.parameters import RepushParameters
-from opslib.jobs.repush.state import RepushKindState
+from opslib.model.kinds import PUSH_KINDS, Kind
 from opslib.model.values import Record
+from opslib.runs.checkpoints import RepushCheckpoint
 from opslib.runs.directory import RunDirectory
-from opslib.runs.history import FINISHED_STATUSES
 from opslib.runs.ids_file import read_ids
+from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.manifest import require_unaltered
-
-type IdsByKind = dict[str, list[str] | None]
-"""By push kind, parents first: the ids to push, or None for every record."""
+from opslib.runs.tables import FindingRow
 
 _JOBS_WITH_IDS_FILES = ("backfill", "investigate", "reconcile", "repair")
 
 
-def get_requested_ids(parameters: RepushParameters, mirror: str | None) -> IdsByKind:
+class RepushFinding(StrEnum):
+    NOT_ACCEPTED = "notAccepted"
+    EXCLUDED = "held"
+    NOT_IN_MONGO = "notInMongo"
+    NO_ACL = "noRead"
+
+
+class Exclusion(NamedTuple):
+    reason: str
+    override_flag: str | None
+    """The flag that pushes the record anyway, or None if no push of it would be correct."""
+    is_restricted_by_staff: bool = False
+
+
+@dataclass
+class RepushKindState:
+    """One kind's selected records and their results."""
+
+    kind: Kind
+    queue: list[str] = field(default_factory=list)
+    """The ids to push, in order."""
+    retry_count: int = 0
+    undated_count: int = 0
+    over_limit_count: int = 0
+    ids_without_acl: set[str] = field(default_factory=set)
+    missing_ids: set[str] = field(default_factory=set)
+    exclusions: dict[str, Exclusion] = field(default_factory=dict)
+    results: dict[str, PushResult] = field(default_factory=dict)
+    """By id, for each record that was sent."""
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def push_kind(self) -> str:
+        return str(self.kind.push_kind)
+
+    @property
+    def failures(self) -> dict[str, PushResult]:
+        return {key: result for key, result in self.results.items() if result.error_message}
+
+    @property
+    def overridable_ids(self) -> list[str]:
+        """The excluded ids that a flag would push."""
+        return sorted(key for key, exclusion in self.exclusions.items() if exclusion.override_flag)
+
+    def build_counters(self, *, live: bool) -> dict[str, int]:
+        unsent = {"held": len(self.exclusions), "notInMongo": len(self.missing_ids)}
+        if not live:
+            return {"would-push": len(self.queue), **unsent}
+        statuses = Counter(result.status for result in self.results.values())
+        return {
+            "planned": len(self.queue),
+            "accepted": statuses["accepted"],
+            "stale": statuses["stale"],
+            "sealed": statuses["sealed"],
+            "failed": len(self.failures),
+            **unsent,
+            **({"ignored": statuses["ignored"]} if statuses["ignored"] else {}),
+        }
+
+    def iterate_findings(self) -> Iterator[FindingRow]:
+        def build_row(key: str, finding: RepushFinding, detail: str, action: str) -> FindingRow:
+            name = self.names.get(key, "")
+            return FindingRow(key, self.kind.name, finding.value, name, "", detail, action)
+
+        for key, result in sorted(self.failures.items()):
+            action = "resume the repush" if result.status == "failed" else "correct it in Eagle"
+            yield build_row(key, RepushFinding.NOT_ACCEPTED, result.error_message, action)
+        for key, exclusion in sorted(self.exclusions.items()):
+            flag = exclusion.override_flag
+            action = f"check it, then push with {flag}" if flag else "none"
+            yield build_row(key, RepushFinding.EXCLUDED, exclusion.reason, action)
+        for key in sorted(self.missing_ids):
+            detail = f"MongoDB has no such {self.kind.noun}, and a deleted record cannot be pushed"
+            action = "if DEMI shows it: repair --hide-unpublished"
+            yield build_row(key, RepushFinding.NOT_IN_MONGO, detail, action)
+        for key in sorted(self.ids_without_acl):
+            detail = "it has no read, and is pushed with an empty one, which DEMI hides"
+            yield build_row(key, RepushFinding.NO_ACL, detail, "reconcile afterwards")
+
+
+type IdsByKind = dict[str, list[str] | None]
+"""By push kind, parents first: the ids to push, or None for every record."""
+
+
+def get_requested_ids(
+    parameters: RepushParameters,
+    mirror: str | None,
+    resolve_keys: Callable[[list[str]], list[str]],
+) -> IdsByKind:
     """Return the ids that `parameters` select. `mirror` is the configured mirror's identity."""
     if parameters.from_run:
         return _read_run_ids(RunDirectory.find_run(parameters.from_run), parameters.kind, mirror)
     push_kind, path = parameters.kind or DEFAULT_KIND, parameters.ids_file
-    return {push_kind: read_ids(path, PUSH_KINDS[push_kind]) if path else None}
+    return {push_kind: resolve_keys(read_ids(path, PUSH_KINDS[push_kind])) if path else None}
 
 
 def get_state_path(state: Path, push_kind: str, parameters: RepushParameters) -> Path:
@@ -50,7 +140,7 @@ def select_records(
 ) -> None:
     """Fill `state.queue`: the checkpoint's retries, then the records after its last id."""
     push_kind, retry_ids = state.push_kind, checkpoint.retry_ids
-    date_paths = MODELS[push_kind].changed if since else ()
+    date_paths = MODELS[push_kind].update_time_paths if since else ()
     fields = ("read", *date_paths)
     if requested_ids is None:
         earlier_ids = (key for key in retry_ids if not checkpoint.is_after_last_id(key))
@@ -62,7 +152,7 @@ def select_records(
         records = repository.get_records(push_kind, fields, {*requested_ids, *retry_ids})
     state.missing_ids = {*(requested_ids or ()), *retry_ids}
     for record in records:
-        record_id = str(record["_id"])
+        record_id = get_record_key(record)
         state.missing_ids.discard(record_id)
         if record_id not in retry_ids:
             if not checkpoint.is_after_last_id(record_id):
@@ -74,7 +164,7 @@ def select_records(
         state.queue.append(record_id)
         if "read" not in record:
             state.ids_without_acl.add(record_id)
-    state.queue.sort(key=lambda record_id: record_id not in retry_ids)
+    state.queue.sort(key=lambda record_id: (record_id not in retry_ids, record_id))
     state.retry_count = len(retry_ids - state.missing_ids)
 
 

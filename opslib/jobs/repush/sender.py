@@ -7,17 +7,17 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import batched, islice
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.push_client import PushClient, PushResult
 from opslib.eagle.mongo.repository import MongoRepository, RecordNotFoundError
 from opslib.errors import StoreError
-from opslib.jobs.repush.checkpoint import RepushCheckpoint
 from opslib.jobs.repush.exclusions import ExclusionChecker
-from opslib.jobs.repush.state import RepushKindState
+from opslib.jobs.repush.selection import RepushKindState
 from opslib.jobs.repush.views import format_counts_line
-from opslib.model.values import Record, format_timestamp
+from opslib.model.values import Record, format_iso_timestamp
+from opslib.runs.checkpoints import RepushCheckpoint
 from opslib.runs.directory import RunDirectory
-from opslib.runs.push_log import UNCONFIRMED, PushRow, append_push
+from opslib.runs.tables import UNCONFIRMED, PushRow, append_push
 from opslib.runtime.progress import ProgressBar
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class PushSender:
                 log.error("[repush] DEMI did not accept %s (%s)", record_id, result.error_message)
 
     def _log_push(self, record_id: str, status: str) -> None:
-        timestamp = format_timestamp(self.clock.now())
+        timestamp = format_iso_timestamp(self.clock.now())
         append_push(self.directory, PushRow(record_id, self.state.kind.name, status, timestamp))
 
 

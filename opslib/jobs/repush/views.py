@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from opslib.eagle.mongo.push_payloads import ENRICHED
-from opslib.jobs.repush.state import RepushFinding, RepushKindState
+from opslib.eagle.mongo.push_payloads import ENRICHED_FIELDS
+from opslib.jobs.repush.selection import RepushFinding, RepushKindState
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
-from opslib.report.formatting import format_count, format_duration
-from opslib.runs.findings_csv import create_findings_frame
+from opslib.report.text import format_count, format_duration
+from opslib.runs.tables import create_findings_frame
 
 _MAX_SUMMARY_IDS = 5
 _COUNTER_DESCRIPTIONS = frozendict(
@@ -32,8 +32,8 @@ def format_summary(states: Sequence[RepushKindState], *, live: bool) -> list[str
     lines = [format_counts_line(state, live=live) for state in states]
     for state in states:
         prefix = f"[repush] {state.push_kind}"
-        if not live and state.push_kind in ENRICHED:
-            lines.append(f"{prefix} enrichment adds: {', '.join(ENRICHED[state.push_kind])}")
+        if not live and state.push_kind in ENRICHED_FIELDS:
+            lines.append(f"{prefix} enrichment adds: {', '.join(ENRICHED_FIELDS[state.push_kind])}")
         ids_by_label = {
             "failed": sorted(state.failures),
             "excluded": sorted(state.exclusions),
@@ -86,7 +86,7 @@ def build_plan_view(states: Sequence[RepushKindState], rate: float) -> View:
     enriched_fields = [
         (state.push_kind, field, description)
         for state in states
-        for field, description in ENRICHED.get(state.push_kind, {}).items()
+        for field, description in ENRICHED_FIELDS.get(state.push_kind, {}).items()
     ]
     metrics = {
         "to push": sum(len(state.queue) for state in states),

@@ -1,24 +1,29 @@
 """Undo: restore the rows that a live run changed, wherever that is still safe."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from opslib.errors import UsageError
+from opslib.common.clock import ServerClock
+from opslib.demi.rows import RowReader
+from opslib.errors import OpsError, UsageError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.next_steps import build_step
 from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.parameters import UndoParameters
 from opslib.jobs.undo import views
-from opslib.jobs.undo.executor import UndoExecutor
 from opslib.jobs.undo.items import EXPOSURE_REASONS, UndoItem, UndoSkipReason
-from opslib.jobs.undo.parameters import UndoParameters
-from opslib.jobs.undo.target_run import TargetRun, list_undoable_runs, open_target_run
+from opslib.jobs.undo.planner import UndoPlanner
 from opslib.model.values import parse_timestamp
 from opslib.report.elements import View
-from opslib.report.formatting import format_count, format_kind_counts
-from opslib.report.summary_lines import format_stage_line
-from opslib.runs.backfill_checkpoint import BackfillCheckpoint
+from opslib.report.text import format_count, format_kind_counts, format_stage_line
+from opslib.runs.checkpoints import BackfillCheckpoint
+from opslib.runs.directory import RunDirectory, get_runs_root
+from opslib.runs.journal import JournalHeader, count_entries, has_partial_line, read_header
+from opslib.runs.listing import FINISHED_STATUSES, StoredRun, list_stored_runs
 from opslib.runs.lock import acquire_state_lock
-from opslib.runs.result import NextStep
+from opslib.runs.manifest import require_unaltered
+from opslib.runs.result import NextStep, Result
 
 MAX_PLAN_AGE_SECONDS = 60
 """An older plan, as in an open notebook, is rechecked before the first write."""
@@ -37,10 +42,11 @@ class Undo(Job[UndoParameters]):
         if target is None:
             self._undoable_runs = list_undoable_runs()
             return
-        self._executor = UndoExecutor(
+        self._planner = UndoPlanner(
             journal_file=target.directory.journal_file,
             store=context.store,
-            clock=context.clock,
+            row_reader=RowReader(context.store),
+            clock=ServerClock(context.clock, context.store),
             progress=context.progress,
             diffs=context.diffs,
             allow_widen=self.parameters.allow_widen,
@@ -58,10 +64,10 @@ class Undo(Job[UndoParameters]):
         """Compare the run's journal with the stored rows. Without `run_id`, list the live runs."""
         if self._target is None:
             return views.build_runs_view(self._undoable_runs)
-        self._executor.load_journal(self.parameters.id)
-        self._executor.plan_changes()
+        self._planner.load_journal(self.parameters.id)
+        self._planner.plan_changes()
         self._planned_at = self.context.clock.monotonic()
-        return views.UndoPlanView(self._executor.items, self.context.diffs)
+        return views.UndoPlanView(self._planner.items, self.context.diffs)
 
     @register_step
     def apply(self) -> View:
@@ -70,10 +76,10 @@ class Undo(Job[UndoParameters]):
             return View("No run was named, so there is nothing to apply.")
         if self._writer:
             if self.context.clock.monotonic() - self._planned_at > MAX_PLAN_AGE_SECONDS:
-                self._executor.plan_changes()
+                self._planner.plan_changes()
             self._reset_backfill_stages(self._target)
-            self._executor.apply_changes(self._writer)
-        if not (items := self._executor.items):
+            self._planner.apply_changes(self._writer)
+        if not (items := self._planner.items):
             return View(_format_no_writes(self._target))
         self._counts = views.count_items(items)
         return views.UndoResultView(self._format_summary(), items, self.context.diffs)
@@ -91,7 +97,7 @@ class Undo(Job[UndoParameters]):
             since = parse_timestamp(result.parameters.get("since"))
             checkpoint = BackfillCheckpoint(Path(path), result.environment, since)
             if not checkpoint.mismatch_warning:
-                for kind in {item.kind for item in self._executor.items if item.is_pending}:
+                for kind in {item.kind for item in self._planner.items if item.is_pending}:
                     checkpoint.reset_stage(kind.name)
                 checkpoint.save_state()
 
@@ -118,7 +124,7 @@ class Undo(Job[UndoParameters]):
                 for run in runs[:1]
             ]
             return RunOutcome("clean", f"{format_count(len(runs), 'live run')} wrote.", steps)
-        if not (items := self._executor.items):
+        if not (items := self._planner.items):
             return RunOutcome("clean", _format_no_writes(self._target))
         self.findings = views.build_undo_findings(items)
         is_incomplete = self.parameters.live and any(item.skip_reason for item in items)
@@ -178,3 +184,64 @@ def _format_message(items: list[UndoItem], *, live: bool) -> str:
     if skipped:
         sentences.append(f"Skipped {skipped}; findings.csv gives the reasons.")
     return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class TargetRun:
+    directory: RunDirectory
+    header: JournalHeader | None
+    """None if the run wrote nothing."""
+    result: Result | None
+    """None if result.json is corrupt or altered. The journal alone is enough for an undo."""
+
+    @property
+    def name(self) -> str:
+        return self.directory.path.name
+
+
+def open_target_run(run_id: str) -> TargetRun:
+    """Return the run `run_id`. Raise OpsError if its journal is missing, altered or truncated."""
+    directory = RunDirectory.find_run(run_id)
+    require_unaltered(directory, directory.journal_file)
+    header, result = read_header(directory.journal_file), None
+    try:
+        require_unaltered(directory, directory.result_file)
+        result = directory.read_result()
+    except OpsError:
+        if header is None:  # only the result can show that the run wrote nothing
+            raise
+    if result and result.is_live:
+        _require_complete_journal(directory, result)
+    return TargetRun(directory, header, result)
+
+
+def list_undoable_runs() -> list[StoredRun]:
+    """Return the runs that have a journal, the newest first."""
+    return [run for run in list_stored_runs(get_runs_root()) if run.directory.journal_file.exists()]
+
+
+def count_writes(result: Result) -> int:
+    return sum(
+        counters.get("written", 0) + counters.get("cascaded", 0)
+        for counters in result.counts.values()
+    )
+
+
+def _require_complete_journal(directory: RunDirectory, result: Result) -> None:
+    """Compare the journal with the result's counters: a run may have no manifest."""
+    if result.job == "repush":
+        raise UsageError(
+            f"Run {result.run} is a repush. DEMI made those writes, and they cannot be undone."
+        )
+    path, write_count = directory.journal_file, count_writes(result)
+    entry_count = count_entries(path)
+    if write_count and not entry_count:
+        raise OpsError(
+            f"Run {result.run} wrote to the mirror, but {path} is missing or empty. "
+            "Restore it from a backup: an undo needs it."
+        )
+    if entry_count < write_count or (result.status in FINISHED_STATUSES and has_partial_line(path)):
+        raise OpsError(
+            f"{path} is truncated: it has {entry_count:,} complete entries, and run {result.run} "
+            f"made {write_count:,} writes. Restore it from a backup. Nothing was written."
+        )

@@ -7,12 +7,11 @@ from itertools import chain
 import pandas as pd
 
 from opslib.jobs.undo.items import Placements, UndoItem, UndoSkipReason
-from opslib.jobs.undo.target_run import count_writes
-from opslib.report.diffs_view import build_diff_elements
+from opslib.jobs.undo.job import count_writes
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
-from opslib.runs.diffs import DiffSpool
-from opslib.runs.findings_csv import FindingRow, create_findings_frame
-from opslib.runs.history import StoredRun
+from opslib.report.views import build_diff_elements
+from opslib.runs.listing import StoredRun
+from opslib.runs.tables import DiffSpool, FindingRow, create_findings_frame
 
 SKIP_DESCRIPTIONS = frozendict(
     {

@@ -1,1 +1,0 @@
-"""The backfill job: its parameters, steps and views."""

@@ -1,1 +1,0 @@
-"""The reconcile job: its parameters, steps and views."""

@@ -1,1 +1,0 @@
-"""The repair job: its parameters, steps and views."""

@@ -1,0 +1,86 @@
+"""Ends a run: saves its result, notebook, report and manifest, and posts its alert."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from opslib.common.redaction import sanitize_exception
+from opslib.errors import OpsError
+from opslib.runs.alerts import format_alert, post_message
+from opslib.runs.directory import RunDirectory
+from opslib.runs.files import write_atomically
+from opslib.runs.listing import FINISHED_STATUSES
+from opslib.runs.manifest import write_manifest
+from opslib.runs.result import Result
+from opslib.runtime.ipython import is_interactive, is_orphaned
+lazy from opslib.report.html import write_report
+lazy from opslib.report.index import write_index
+lazy from opslib.report.notebook import Notebook, build_audit_notebook, format_notebook
+
+
+def finalize_record(
+    directory: RunDirectory, result: Result, notebook: Notebook | None, *, alert: bool = True
+) -> None:
+    """Save the record of a run that has ended, and then post the alert that `result` calls for.
+
+    Without `notebook`, only result.json is saved. If a file cannot be saved, a finished `result`
+    becomes `failed`, and keeps its counts. Raises OpsError only if result.json cannot be written.
+    """
+    try:
+        save_result(directory, result)
+        if notebook is not None:
+            _save_files(directory, result, notebook)
+    finally:
+        # `opslib run` posts one alert for all the jobs of its notebook.
+        has_parent = "notebook" in result.related_runs and not is_orphaned()
+        if alert and result.status != "clean" and not has_parent:
+            send_alert(format_alert(result))
+
+
+def send_alert(text: str) -> None:
+    """Post `text` to the webhook, unless an operator is watching this process."""
+    if not is_interactive():
+        post_message(text)
+
+
+def save_notebook(directory: RunDirectory, result: Result, notebook: Notebook) -> Notebook:
+    """Save `notebook` as the run's audit notebook, and return what was saved."""
+    record = build_audit_notebook(notebook, result)
+    write_atomically(directory.get_notebook_file(result.job), format_notebook(record))
+    return record
+
+
+def save_result(directory: RunDirectory, result: Result) -> None:
+    """Write result.json, or mark `result` as failed and raise OpsError with its message."""
+    try:
+        directory.write_result(result)
+    except OSError as error:
+        _mark_unsaved(result, error)
+        raise OpsError(f"{result.verdict} {directory.result_file} is out of date.") from None
+
+
+def _save_files(directory: RunDirectory, result: Result, notebook: Notebook) -> None:
+    try:
+        result.has_manifest = True
+        write_report(directory, result, save_notebook(directory, result, notebook))
+        directory.write_result(result)
+        write_manifest(directory)
+    except Exception as error:
+        result.has_manifest = False
+        _mark_unsaved(result, error)
+        save_result(directory, result)
+        with suppress(OSError):
+            save_notebook(directory, result, notebook)  # its first cell gives the new status
+    else:
+        # A run that failed on a full disk has already reported it.
+        write_index(directory.path.parent, quiet=result.status == "failed")
+    finally:
+        directory.release_reserved_space()
+
+
+def _mark_unsaved(result: Result, error: Exception) -> None:
+    """Fail a finished run whose record is incomplete. An earlier failure keeps its message."""
+    if result.status not in FINISHED_STATUSES:
+        return
+    cause = f"{error.strerror}." if isinstance(error, OSError) else sanitize_exception(error)
+    message = f"The run's record could not be saved: {cause} Its result was: {result.verdict}"
+    result.mark_finished("failed", message, at=result.finished_at or datetime.now(UTC))
