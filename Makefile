@@ -1,6 +1,8 @@
 # Each target sets up what it needs. Pick the interpreter with: make test PYTHON=python3.15
 PYTHON ?= python3
 BIN := .venv/bin
+# Container images set this. Each process that a test starts would then compile opslib again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lab bench
 

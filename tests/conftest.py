@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.servers import is_setting
 from tests.support.servers.cosmos import create_scratch_database, run_cosmos
 from tests.support.servers.mongo import run_mongod
+from tests.support.servers.wsgi import stop_pooled_servers
 
 pytest_plugins = ["tests.support.fixtures"]
 
@@ -20,6 +22,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # otherwise each full collection traverses every imported module and test item
+
+
+def pytest_sessionfinish():
+    stop_pooled_servers()
+
+
 @pytest.fixture(autouse=True)
 def isolate_environment(monkeypatch, tmp_path):
     """No test sees the systems that the developer's shell points at, or writes in the checkout."""
@@ -27,6 +37,12 @@ def isolate_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("OPSLIB_RUNS", str(tmp_path / "runs"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def skip_disk_flushes(monkeypatch):
+    """No test cuts the power, so none can observe whether a file has reached the disk."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """Runs each page's `sh` and `python` blocks, in order, against a sandbox of its own.
 
 A command must exit 0, unless its comment states another code: `# exits 3`. In a command,
-`$RUN` is the name of the newest run.
+`$RUN` is the name of the newest run. Python blocks and plain opslib commands run in this process,
+and any other line runs in a shell.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,20 +19,39 @@ from opslib.model.kinds import KINDS, PROJECTS
 from opslib.runs.directory import get_runs_root
 from opslib.runs.history import list_stored_runs
 from opslib.sandbox.environment import open_sandbox
+from tests.support.in_process import run_cli_in_process
+from tests.support.processes import run_command
 from tests.support.servers.tools import find_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PLAIN_COMMAND = re.compile(
+    r"""(?P<assignments>(\w+=[\w-]+ )*)opslib(?P<arguments>([\w ".,:/=-]|\$RUN)*)( #.*)?"""
+)
+
+
+def run_python_block(source):
+    exec(source, {"__name__": "__main__"})
+    return subprocess.CompletedProcess(source, 0)
+
+
+def run_shell_line(line):
+    if match := PLAIN_COMMAND.fullmatch(line):
+        variables = dict(word.split("=", 1) for word in shlex.split(match["assignments"]))
+        arguments = shlex.split(os.path.expandvars(match["arguments"]))
+        return run_cli_in_process(*arguments, **variables)
+    return run_command(["sh", "-c"], line)
 
 
 def iterate_commands(page):
+    """Yield each command's runner, its source and its expected exit code."""
     for block in MarkdownIt().parse(page.read_text(encoding="utf-8")):
         if block.info == "python":
-            yield [sys.executable, "-c", block.content], 0
+            yield run_python_block, block.content, 0
         elif block.info == "sh":
             for line in filter(None, block.content.splitlines()):
                 stated = re.search(r"# exits (\d)$", line)
-                yield ["sh", "-c", line], int(stated[1]) if stated else 0
+                yield run_shell_line, line, int(stated[1]) if stated else 0
 
 
 @pytest.mark.parametrize(
@@ -43,17 +64,15 @@ def test_page_commands_exit_with_stated_codes(page, monkeypatch):
     with open_sandbox(seeded=[PROJECTS] if is_cutover else KINDS.values()) as sandbox:
         if not is_cutover:
             sandbox.inject_drift()
-        if any(
-            re.search("repush|mongodb", arguments[-1]) for arguments, _ in iterate_commands(page)
-        ):
+        if any(re.search("repush|mongodb", source) for _, source, _ in iterate_commands(page)):
             sandbox.start_mongodb()
         with sandbox.patch_environment():
-            for arguments, expected_code in iterate_commands(page):
+            for run_source, source, expected_code in iterate_commands(page):
                 newest_runs = list_stored_runs(get_runs_root())[:1]
                 monkeypatch.setenv("RUN", "".join(run.result.run for run in newest_runs))
-                completed = subprocess.run(arguments, capture_output=True, text=True, check=False)
+                completed = run_source(source)
                 assert completed.returncode == expected_code, (
-                    f"{arguments[-1]}\n{completed.stdout}{completed.stderr}"
+                    f"{source}\n{completed.stdout}{completed.stderr}"
                 )
 
 

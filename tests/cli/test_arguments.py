@@ -5,6 +5,7 @@ import pytest
 
 from opslib.cli import main
 from opslib.cli.jobs import JOBS
+from tests.support.in_process import LAUNCH_JOB_TARGET
 from tests.support.processes import run_command
 from tests.support.stored_runs import create_stored_run
 
@@ -91,7 +92,7 @@ def test_command_passes_parsed_parameters_to_launcher(arguments, expected, monke
         launched_parameters.append(parameters.model_dump(mode="json", exclude_defaults=True))
         return create_stored_run(job=job)[0]
 
-    monkeypatch.setattr("opslib.cli.jobs.launch_job", record_launch)
+    monkeypatch.setattr(LAUNCH_JOB_TARGET, record_launch)
 
     assert main(arguments) == 0
     assert launched_parameters == [expected]

@@ -11,10 +11,10 @@ from opslib.model.kinds import COMMENTS, KINDS
 from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.record_collection import RecordCollection
-from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import EagleSettings
 from tests.support.servers.faults import run_fault_proxy
 from tests.support.servers.mongo import create_scratch_collection
+from tests.support.servers.wsgi import serve_on_pooled_server
 
 
 def build_id(number, prefix="aa"):
@@ -76,7 +76,9 @@ def serve_records():
     with ExitStack() as stack:
 
         def serve(records, *, clock=None, timeout_ms=60_000, **options):
-            url = stack.enter_context(serve_app(create_app(RecordCollection(records), **options)))
+            url = stack.enter_context(
+                serve_on_pooled_server(create_app(RecordCollection(records), **options))
+            )
             proxy = stack.enter_context(run_fault_proxy(f"{url}/api/public"))
             settings = EagleSettings(eagle_api_base=proxy.url, seed_fetch_timeout_ms=timeout_ms)
             source = ApiSource(settings, clock or Clock(speed=1000))
@@ -91,7 +93,7 @@ def serve_both(mongod):
     with ExitStack() as stack:
 
         def serve(records):
-            url = stack.enter_context(serve_app(create_app(RecordCollection(records))))
+            url = stack.enter_context(serve_on_pooled_server(create_app(RecordCollection(records))))
             documents = map(convert_to_bson, records)
             uri, _ = stack.enter_context(create_scratch_collection(mongod, documents))
             return {

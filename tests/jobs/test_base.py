@@ -85,6 +85,7 @@ def test_run_restores_signal_handlers():
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
 
 
+@pytest.mark.full_report
 def test_run_from_script_saves_notebook_report_and_manifest():
     run = StubJob.run(act="drift", reason="OPS-1")
 

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.environment import PRIVATE, PUBLIC, run_cli
+from tests.support.in_process import run_cli_in_process
 
 
 def parse_json_findings(stdout):
@@ -18,8 +19,8 @@ def test_cli_backfill_then_reconcile_reports_each_injected_finding(create_enviro
     environment = create_environment("cosmos").seed_mirror("projects", "documents")
     first = run_cli("backfill", "--live")
     snapshot = environment.take_snapshot()
-    second = run_cli("backfill", "--live", "--state", "fresh.json")
-    clean = run_cli("reconcile", "--comments")
+    second = run_cli_in_process("backfill", "--live", "--state", "fresh.json")
+    clean = run_cli_in_process("reconcile", "--comments")
 
     assert (first.returncode, second.returncode, clean.returncode) == (0, 0, 0)
     assert "comments (this run): fetched=160 written=160 unchanged=0 " in first.stdout
@@ -78,5 +79,5 @@ def test_cli_backfill_then_reconcile_reports_each_injected_finding(create_enviro
     }
     assert " parentFieldsPending=1 drift=6\n" in drifted.stderr
 
-    assert run_cli("repair", "--live", "--hide-unpublished").returncode == 0
-    assert run_cli("reconcile", "--comments").returncode == 0
+    assert run_cli_in_process("repair", "--live", "--hide-unpublished").returncode == 0
+    assert run_cli_in_process("reconcile", "--comments").returncode == 0

@@ -1,4 +1,7 @@
-"""Whole jobs meet faults through the real SDK and httpx. None may end in a false clean."""
+"""Whole jobs meet faults through the real SDK and httpx. None may end in a false clean.
+
+A test takes one fault of each class. The store's and the source's own tests take every variant.
+"""
 
 import errno
 import itertools
@@ -17,12 +20,12 @@ from opslib.sandbox.corpus import CorpusSize, generate_corpus
 from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.record_collection import RecordCollection
 from opslib.sandbox.seed import build_chunk_rows, build_mirror_rows, load_rows
-from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import MirrorSettings
 from tests.support.clock import FakeClock
 from tests.support.servers import faults
 from tests.support.servers.cosmos import create_scratch_database
 from tests.support.servers.faults import ALWAYS, is_batch, is_count, is_page, run_fault_proxy
+from tests.support.servers.wsgi import serve_on_pooled_server
 
 RECORDS = generate_corpus(
     CorpusSize(
@@ -39,11 +42,9 @@ RECORDS = generate_corpus(
     )
 )
 NOTIFICATION = next(r["_id"] for r in RECORDS if r["_schemaName"] == "ProjectNotification")
-WRITE_FAULTS = {
-    **faults.COSMOS,
-    "429 inside": faults.fail_batch_operation(429),
-    "500 after": faults.commit_then_return(faults.return_status(500)),
-}
+WRITE_FAULTS = {**faults.COSMOS, "429 inside": faults.fail_batch_operation(429)}
+READ_FAULT_NAMES = ["503", "429", "dropped", "html"]
+"""An error status, throttling, a transport error and an invalid body."""
 
 
 def summarize_row(kind, row):
@@ -64,7 +65,7 @@ def proxied(cosmos_server, monkeypatch):
             monkeypatch.setenv(name, value)
         store = stack.enter_context(closing(open_store(MirrorSettings.load(), Clock())))
         mirror = stack.enter_context(run_fault_proxy(cosmos_server))
-        origin = stack.enter_context(serve_app(create_app(data)))
+        origin = stack.enter_context(serve_on_pooled_server(create_app(data)))
         eagle = stack.enter_context(run_fault_proxy(f"{origin}/api/public"))
         monkeypatch.setenv("COSMOS_ENDPOINT", mirror.url)
         monkeypatch.setenv("EAGLE_API_BASE", eagle.url)
@@ -124,7 +125,7 @@ def match_first_attempts(when):
     return matches_request
 
 
-@pytest.mark.parametrize("name", WRITE_FAULTS)
+@pytest.mark.parametrize("name", ["503", "429 inside", "response lost", "html"])
 def test_repair_retries_a_fault_on_every_write(proxied, name):
     seed_mirror(proxied, misfiled=NOTIFICATION)
     rule = proxied.mirror.add_fault(
@@ -136,7 +137,7 @@ def test_repair_retries_a_fault_on_every_write(proxied, name):
     assert_in_sync(proxied)
 
 
-@pytest.mark.parametrize("name", ["429 inside", "449", "response lost", "html"])
+@pytest.mark.parametrize("name", ["429 inside", "response lost"])
 def test_backfill_retries_a_fault_on_every_write(proxied, name):
     seed_mirror(proxied, only=PROJECTS)
     proxied.mirror.add_fault(WRITE_FAULTS[name], when=match_first_attempts(is_batch), times=ALWAYS)
@@ -147,7 +148,7 @@ def test_backfill_retries_a_fault_on_every_write(proxied, name):
     assert written == sum(row[0] not in ("projects", "documents") for row in EXPECTED_ROWS)
 
 
-@pytest.mark.parametrize("name", ["429", "503", "dropped", "response lost", "html"])
+@pytest.mark.parametrize("name", ["429", "503", "response lost"])
 @pytest.mark.parametrize("job", [Backfill, Repair])
 def test_persistent_write_fault_fails_run_and_rerun_converges(proxied, job, name):
     seed_mirror(proxied, **({"only": PROJECTS} if job is Backfill else {"misfiled": NOTIFICATION}))
@@ -189,7 +190,7 @@ def test_repair_continues_past_empty_pages(proxied):
     assert_in_sync(proxied)
 
 
-@pytest.mark.parametrize("name", faults.COSMOS)
+@pytest.mark.parametrize("name", READ_FAULT_NAMES)
 def test_unreadable_container_is_incomplete(proxied, name):
     seed_mirror(proxied)
 
@@ -202,7 +203,7 @@ def test_unreadable_container_is_incomplete(proxied, name):
     assert "documents: incomplete" in result.summary[0]
 
 
-@pytest.mark.parametrize("name", faults.EAGLE)
+@pytest.mark.parametrize("name", READ_FAULT_NAMES)
 def test_unreadable_dataset_is_incomplete_and_hides_nothing(proxied, name):
     seed_mirror(proxied)
     proxied.eagle.add_fault(

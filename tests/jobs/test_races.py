@@ -20,10 +20,8 @@ def seed(request):
 
 
 @pytest.fixture(params=["january", "october"])
-def concurrent_writer(request, create_environment, seed, monkeypatch):
+def concurrent_writer(request, create_environment, seed):
     """A store that pushes random edits during a run, over a mirror that has lost pushes."""
-    # In so small a corpus, a few edits can unpublish every comment.
-    monkeypatch.setattr("opslib.sync.pair_reader.MAX_MISSING_RECORDS", 100)
     hooks = []
 
     def prepare(app):

@@ -9,10 +9,10 @@ from opslib.demi.sqlite import SqliteStore
 from opslib.sandbox.corpus import generate_corpus
 from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.record_collection import RecordCollection
-from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import MirrorSettings
 from tests.support.environment import SMALL, SyncEnvironment
 from tests.support.fake_webhook import serve_webhook
+from tests.support.servers.wsgi import serve_on_pooled_server
 from tests.support.stub_job import ROOT, write_notebook
 
 
@@ -38,7 +38,8 @@ def create_environment(request, monkeypatch, tmp_path):
                 variables = {"COSMOS_ENDPOINT": f"sqlite:///{path}"}
             else:
                 variables = dict(request.getfixturevalue("cosmos_env"))
-            variables["EAGLE_API_BASE"] = stack.enter_context(serve_app(app)) + "/api/public"
+            origin = stack.enter_context(serve_on_pooled_server(app))
+            variables["EAGLE_API_BASE"] = f"{origin}/api/public"
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
             mirror = stack.enter_context(closing(open_store(MirrorSettings.load(), Clock())))

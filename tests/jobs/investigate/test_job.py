@@ -20,7 +20,6 @@ from opslib.model.values import ABSENT
 from opslib.sandbox import fake_demi
 from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.wsgi_server import serve_app
 from tests.support.environment import (
     PRIVATE,
     PUBLIC,
@@ -31,6 +30,7 @@ from tests.support.environment import (
     run_cli,
     run_expecting_failure,
 )
+from tests.support.servers.wsgi import serve_on_pooled_server
 
 UNKNOWN_ID = "5fab00000000000000abcdef"
 SEAL = {"read": ["compliance"], "sealedAt": "2026-01-01T00:00:00.000Z"}
@@ -73,7 +73,7 @@ def mongodb_and_gateway(environment, mongod, monkeypatch):
     """MongoDB stores Eagle's records as they were generated, and the gateway writes the mirror."""
     name = f"investigate{secrets.token_hex(4)}"
     app = fake_demi.create_app(environment.pushes, key="test-key", limiter=FixedWindowLimiter())
-    with MongoClient(mongod) as client, serve_app(app) as url:
+    with MongoClient(mongod) as client, serve_on_pooled_server(app) as url:
         client[name]["epic"].insert_many(map(convert_to_bson, environment.records))
         monkeypatch.setenv("MONGODB_URI", f"{mongod}/{name}")
         monkeypatch.setenv("DEMI_API_BASE", url)
@@ -754,6 +754,7 @@ def test_missing_document_with_project_stored_as_text_is_created(create_environm
     assert_repaired(Investigate.run(id=document))
 
 
+@pytest.mark.full_report
 def test_redacted_text_and_private_names_reach_no_run_file(environment, sample):
     environment.edit_row("documents", sample.document, description="Ann, 12 Elm Street")
     draft = add_sibling_document(environment, sample)

@@ -15,8 +15,8 @@ from tests.support.environment import (
     get_drift,
     get_findings,
     get_written_ids,
-    run_cli,
 )
+from tests.support.in_process import run_cli_in_process
 from tests.support.random_mutations import SEEDS, RandomMutator
 from tests.support.small_corpus import create_small_environment
 from tests.support.stores import SpyStore, call_once_for
@@ -61,7 +61,7 @@ def test_printed_command_writes_only_planned_records(environment):
     environment.eagle.put_record(template | {"_id": added_id})
     before = environment.take_snapshot()
 
-    completed = run_cli(*shlex.split(get_commands(dry_run)[0])[1:])
+    completed = run_cli_in_process(*shlex.split(get_commands(dry_run)[0])[1:])
 
     assert completed.returncode == 0, completed.stderr
     assert len(get_written_ids(before, environment.take_snapshot())) == 94
@@ -253,8 +253,7 @@ def test_run_without_plan_exits_2(environment):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_plan_after_random_edits_writes_nothing_unplanned(create_environment, monkeypatch, seed):
-    monkeypatch.setattr("opslib.sync.pair_reader.MAX_MISSING_RECORDS", 100)
+def test_plan_after_random_edits_writes_nothing_unplanned(create_environment, seed):
     environment = create_small_environment(create_environment, seed=seed)
     mutator = RandomMutator(environment, seed)
     mutator.inject_drift()

@@ -13,8 +13,8 @@ from tests.support.environment import (
     get_commands,
     get_drift,
     get_written_ids,
-    run_cli,
 )
+from tests.support.in_process import run_cli_in_process
 
 SCHEMA_FIELDS = {
     "List": "name",
@@ -160,10 +160,10 @@ def test_next_steps_lead_from_reconcile_to_clean_mirror(environment):
     environment.eagle.update_record(unreported, city="Edited after the reconcile")
     before = environment.take_snapshot()
 
-    dry_run = run_cli(*shlex.split(get_commands(reconcile)[0])[1:])
+    dry_run = run_cli_in_process(*shlex.split(get_commands(reconcile)[0])[1:])
     assert (dry_run.returncode, environment.take_snapshot()) == (0, before)
     [apply_command] = [line for line in dry_run.stdout.splitlines() if "--plan" in line]
-    live_run = run_cli(*shlex.split(apply_command)[1:])
+    live_run = run_cli_in_process(*shlex.split(apply_command)[1:])
 
     assert (live_run.returncode, "opslib undo 2" in live_run.stdout) == (0, True)
     assert get_drift(Reconcile.run(comments=True)) == {

@@ -5,8 +5,8 @@ from pymongo import MongoClient
 
 from opslib import Repush
 from opslib.clock import Clock
-from opslib.sandbox.wsgi_server import serve_app
 from tests.support.fake_gateway import KEY, FakeGateway
+from tests.support.servers.wsgi import serve_on_pooled_server
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def epic(mongod, monkeypatch):
 @pytest.fixture
 def gateway(monkeypatch):
     gateway = FakeGateway()
-    with serve_app(gateway.app) as url:
+    with serve_on_pooled_server(gateway.app) as url:
         monkeypatch.setenv("DEMI_API_BASE", url)
         monkeypatch.setenv("DEMI_APIM_KEY", KEY)
         yield gateway

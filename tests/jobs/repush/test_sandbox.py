@@ -8,8 +8,9 @@ import pytest
 from opslib import Reconcile, Repair, Repush, UsageError
 from opslib.clock import Clock
 from opslib.sandbox.environment import open_sandbox
-from tests.support.environment import get_commands, get_drift, run_cli
+from tests.support.environment import get_commands, get_drift
 from tests.support.fake_gateway import STAFF
+from tests.support.in_process import run_cli_in_process
 from tests.support.servers.tools import find_program
 
 
@@ -29,7 +30,7 @@ def test_repush_hides_comment_whose_unpublish_push_was_lost(sandbox):
     assert get_drift(reconcile) == {("comments", "unpublishedOrDeleted", comment)}
 
     (command,) = (line for line in get_commands(reconcile) if line and "repush --from-run" in line)
-    pushed = run_cli(*shlex.split(command)[1:])
+    pushed = run_cli_in_process(*shlex.split(command)[1:])
     assert (pushed.returncode, "DEMI accepted 1 record." in pushed.stdout) == (0, True)
     (row,) = sandbox.store.get_rows("comments", [comment])
     assert (row["read"], row["isPublished"]) == (["staff"], False)

@@ -165,6 +165,7 @@ def test_repush_during_outage_stops_and_rerun_continues(epic, gateway, run_repus
     assert (counts["failed"], counts["accepted"]) == (25, 5)
 
 
+@pytest.mark.full_report
 def test_run_files_and_log_contain_no_payload(epic, gateway, caplog, capsys):
     private = {"author": "secret-author", "comment": "secret-text", "eaoNotes": "secret-note"}
     epic.insert_one({"_id": ObjectId(make_id(1)), "_schemaName": "Comment", **private})
@@ -216,6 +217,15 @@ def test_repush_lists_every_sent_id_with_its_status(epic, gateway, run_repush):
     assert read_state("state.json")["failedIds"] == make_ids(3)
 
 
+@pytest.fixture
+def default_sigint_handler():
+    """A shell starts a background job with SIGINT ignored, and Python then keeps ignoring it."""
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous_handler)
+
+
+@pytest.mark.usefixtures("default_sigint_handler")
 def test_interrupted_repush_names_resume_command_and_unconfirmed_push(epic, gateway, run_repush):
     epic.insert_many(build_comments(4))
     run_ended = threading.Event()

@@ -612,6 +612,7 @@ def test_undo_command_needs_only_mirror_and_saves_no_comment_text(
         ("CommentPeriod", "commentPeriods", "instructions"),
     ],
 )
+@pytest.mark.full_report
 def test_undo_of_redaction_needs_allow_widen(environment, schema, container, field):
     key = get_last_id(environment, schema)
     environment.eagle.update_record(key, **{field: "Call Ann at 12 Elm Street"})

@@ -116,8 +116,10 @@ class Proxy:
 def run_fault_proxy(upstream, *, tls=False):
     """Yield a proxy to `upstream`, whose `url` keeps the upstream's path."""
     parts = urlsplit(upstream)
+    base_url = f"http://{parts.netloc}"
     with (
-        httpx.Client(base_url=f"http://{parts.netloc}", trust_env=False, timeout=60) as client,
+        # The upstream has no TLS, and verify=True would load the CA bundle for each proxy.
+        httpx.Client(base_url=base_url, trust_env=False, timeout=60, verify=False) as client,
         ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
     ):
         if tls:
