@@ -46,6 +46,7 @@ def test_run_directory_that_cannot_be_created_posts_once(webhook_posts, capsys):
     assert len(webhook_posts) == 2
 
 
+@pytest.mark.cold_kernel
 def test_kernel_that_cannot_start_fails_run_and_posts_once(webhook_posts, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
 

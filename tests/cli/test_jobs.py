@@ -6,13 +6,15 @@ import re
 from pathlib import Path
 
 import flask
+import pytest
+from papermill import PapermillExecutionError, execute_notebook
 
 from opslib.cli import main
 from opslib.cli.jobs import JOBS
 from opslib.runs.directory import RunDirectory
 from tests.support.environment import PRIVATE
 from tests.support.fake_webhook import serve_webhook
-from tests.support.processes import OPSLIB, PAPERMILL, get_only_run, run_command
+from tests.support.processes import OPSLIB, get_only_run, run_command
 
 
 def test_job_without_settings_exits_2_and_names_them(capsys):
@@ -87,13 +89,11 @@ def test_papermill_with_misspelt_parameter_stops_before_any_request(create_envir
     snapshot = environment.take_snapshot()
     main(["notebooks", "."])
 
-    process = run_command(
-        PAPERMILL, "backfill.ipynb", "out.ipynb", "-p", "live", True, "-p", "olny", "lists"
-    )
+    with pytest.raises(PapermillExecutionError) as raised:
+        execute_notebook("backfill.ipynb", "out.ipynb", {"live": True, "olny": "lists"})
 
-    assert process.returncode == 1
-    assert 'Unknown parameter "olny"' in process.stderr
-    assert 'Did you mean "only"?' in process.stderr
+    assert 'Unknown parameter "olny"' in str(raised.value)
+    assert 'Did you mean "only"?' in str(raised.value)
     assert (environment.requests, environment.take_snapshot()) == ([], snapshot)
     assert RunDirectory(get_only_run()).read_result().exit_code == 2
 

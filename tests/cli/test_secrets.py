@@ -66,7 +66,7 @@ def test_every_job_and_runs_command_leaks_no_secret(create_planted_environment, 
 
     assert main(["reconcile", "--comments"]) == 3
     assert main(["investigate", environment.planted[1]]) == 3
-    assert main(["doctor", "--sample", "5"]) in (0, 3)
+    assert main(["doctor", "--sample", "5"]) == 0  # no push wrote a row, so none is sampled
     assert main(["backfill", "--only", "comments"]) == 0
     assert main(["run", "takedown", "-p", "record_id", environment.planted[3]]) == 3
     opslib.Repair.run(hide_unpublished=True)

@@ -17,6 +17,7 @@ from opslib.model.kinds import DOCUMENTS, KINDS
 from opslib.sandbox.drift import simulate_lost_pushes
 from opslib.sandbox.environment import open_snapshot_sandbox
 from tests.support.environment import PRIVATE, get_drift, get_findings, run_cli
+from tests.support.in_process import run_cli_in_process
 
 
 @pytest.fixture
@@ -140,7 +141,7 @@ def test_read_snapshot_newer_format_raises(path):
 
 
 def test_snapshot_command_writes_private_file_that_sandbox_serves(environment, path, monkeypatch):
-    assert run_cli("snapshot", path).returncode == 0
+    assert run_cli_in_process("snapshot", path).returncode == 0
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     environment.eagle.delete_record(environment.list_published("Document")[0]["_id"])
 

@@ -4,14 +4,13 @@ import json
 import random
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
-from opslib import Backfill, OpsError, Reconcile, Repair, UsageError
+from opslib import Backfill, Reconcile, Repair, UsageError
 from opslib.clock import Clock
 from opslib.model.values import ABSENT
 from tests.support import oracle
@@ -102,9 +101,9 @@ def test_hide_of_every_public_row_in_scope_is_limited_to_9(environment, count, i
             environment.remove_row("comments", record_id)
     before = environment.take_snapshot()
 
-    with suppress(OpsError):  # an empty response is also a failed read
-        Repair.run(live=True, project=project, hide_unpublished=True)
+    run = Repair.run(live=True, project=project, hide_unpublished=True)
 
+    assert run.result.exit_code == (0 if is_written else 3)
     assert len(get_written_ids(before, environment.take_snapshot())) == count * is_written
 
 
@@ -300,7 +299,9 @@ def test_host_clock_ahead_does_not_reopen_row_that_was_just_pushed(environment):
 def test_default_live_run_on_corrupted_source_stays_within_limits(environment, seed):
     generator, eagle = random.Random(seed), environment.eagle
     schema = generator.choice(["Document", "Comment", "Comment"])
-    records = generator.sample(environment.list_published(schema), generator.randint(20, 190))
+    is_within_limit = seed % 2 == 0
+    record_count = generator.randint(20, 50) if is_within_limit else generator.randint(51, 190)
+    records = generator.sample(environment.list_published(schema), record_count)
     corruption = ("drop records", "drop field", "older copy")[seed % 3]
     for record in records:
         if corruption == "drop records":
@@ -313,11 +314,10 @@ def test_default_live_run_on_corrupted_source_stays_within_limits(environment, s
             eagle.put_record(record)
     before = environment.take_snapshot()
 
-    job, options = generator.choice(
-        [(Backfill, {}), (Repair, {}), (Repair, {"hide_unpublished": True})]
-    )
-    with suppress(OpsError):
-        job.run(live=True, **options)
+    job, options = [(Backfill, {}), (Repair, {}), (Repair, {"hide_unpublished": True})][
+        seed // 3 % 3
+    ]
+    run = job.run(live=True, **options)
 
     changes = Counter()
     for address, row in environment.take_snapshot().items():
@@ -327,5 +327,11 @@ def test_default_live_run_on_corrupted_source_stays_within_limits(environment, s
         changes["replaced"] += row.get(oracle.TEXT_FIELDS[schema]) != old_row.get(
             oracle.TEXT_FIELDS[schema]
         )
-    assert changes["widened"] == 0
-    assert max(changes["hidden"], changes["replaced"]) <= 50
+    # A backfill reads no documents, and does not look for rows that Eagle lacks.
+    is_ignored = job is Backfill and (schema == "Document" or corruption == "drop records")
+    change = {"drop field": "replaced", "drop records": "hidden" if options else None}.get(
+        corruption
+    )
+    is_written = change and is_within_limit and not is_ignored
+    assert +changes == ({change: record_count} if is_written else {})
+    assert run.result.exit_code == (0 if is_written or is_ignored else 3)

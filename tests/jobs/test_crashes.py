@@ -1,6 +1,7 @@
 """Every job can be stopped at any write: a rerun ends where an uninterrupted run does."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -126,7 +127,7 @@ def crash_and_rerun(environment, job, parameters, crash_point, *, select_indexes
         MirrorSnapshot(start),
         MirrorSnapshot(environment.take_snapshot()),
     )
-    harmed_keys = set()
+    harmed_keys, initial_runs = set(), set(Path("runs").glob("*/"))
 
     def observe():
         harmed_keys.update(
@@ -135,6 +136,8 @@ def crash_and_rerun(environment, job, parameters, crash_point, *, select_indexes
 
     for write_index in select_indexes(reference_store.count):
         restore_rows(environment, start)
+        for directory in set(Path("runs").glob("*/")) - initial_runs:
+            shutil.rmtree(directory)  # each run reads every stored one for the index
         Path("seed-public-reads.state.json").unlink(missing_ok=True)
         crash_injector = CrashInjector(
             environment.store, write_index=write_index, crash_point=crash_point, observe=observe
@@ -153,16 +156,21 @@ def crash_and_rerun(environment, job, parameters, crash_point, *, select_indexes
     return reference_store.count
 
 
-@pytest.mark.parametrize("crash_point", [*CRASH_POINTS, "response lost"])
+# "before send" leaves the same mirror as "after commit" of the previous write. It differs only in
+# the job's own files, which a backfill and an undo read again. A saved plan has a repair's writer.
 @pytest.mark.parametrize(
-    ("scenario", "writes"),
+    ("scenario", "writes", "crash_point"),
     [
-        (prepare_backfill, 10),
-        (prepare_repair, 18),
-        (prepare_saved_plan, 18),
-        (prepare_targeted_hide, 9),
-        (prepare_parent_change, 8),
-        (prepare_undo, 15),
+        (scenario, writes, crash_point)
+        for scenario, writes, crash_points in [
+            (prepare_backfill, 10, [*CRASH_POINTS, "response lost"]),
+            (prepare_repair, 18, ["after commit", "response lost"]),
+            (prepare_saved_plan, 18, ["after commit"]),
+            (prepare_targeted_hide, 9, ["after commit", "response lost"]),
+            (prepare_parent_change, 8, ["after commit", "response lost"]),
+            (prepare_undo, 15, [*CRASH_POINTS, "response lost"]),
+        ]
+        for crash_point in crash_points
     ],
 )
 def test_rerun_after_crash_at_any_write_converges_without_harm(

@@ -62,7 +62,7 @@ def test_cli_backfill_then_reconcile_reports_each_injected_finding(create_enviro
     environment.edit_row("comments", comment, read=PUBLIC, isPublished=False)
     environment.edit_row("lists", stale, listOrder=999)
 
-    drifted = run_cli("reconcile", "--comments", "--json")
+    drifted = run_cli_in_process("reconcile", "--comments", "--json")
     assert drifted.returncode == 3
     assert parse_json_findings(drifted.stdout) == {
         ("projects", "trackOnly"): [track_only["id"]],

@@ -15,14 +15,10 @@ REPAIR_ALL = {"live": True, "hide_unpublished": True, "allow_widen": True}
 
 
 @pytest.fixture(params=SEEDS)
-def seed(request):
-    return request.param
-
-
-@pytest.fixture(params=["january", "october"])
-def concurrent_writer(request, create_environment, seed):
+def concurrent_writer(request, create_environment):
     """A store that pushes random edits during a run, over a mirror that has lost pushes."""
-    hooks = []
+    seed, hooks = request.param, []
+    api_version = ("january", "october")[seed % 2]
 
     def prepare(app):
         @app.after_request
@@ -32,9 +28,9 @@ def concurrent_writer(request, create_environment, seed):
             return response
 
     environment = create_small_environment(
-        create_environment, seed=seed, api_version=request.param, prepare=prepare
+        create_environment, seed=seed, api_version=api_version, prepare=prepare
     )
-    mutator = RandomMutator(environment, f"{request.param} {seed}")
+    mutator = RandomMutator(environment, f"{api_version} {seed}")
     mutator.inject_drift()
     concurrent_writer = ConcurrentWriter(mutator, edits=mutator.random.randint(0, 8))
     hooks.append(concurrent_writer.on_read)

@@ -6,12 +6,13 @@ from pathlib import Path
 import nbformat
 import pytest
 from markdown_it import MarkdownIt
+from papermill import PapermillExecutionError, execute_notebook
 
 from opslib.cli import main
 from opslib.launch import format_summary, launch_job
 from opslib.runs.result import NextStep
 from opslib.runs.verification import verify_run
-from tests.support.processes import PAPERMILL, get_only_run, run_command
+from tests.support.processes import get_only_run
 from tests.support.stored_runs import create_stored_run
 from tests.support.stub_job import ROW_TEXT, write_notebook
 
@@ -67,7 +68,8 @@ def test_audit_notebook_describes_run_and_cannot_be_rerun(stub_notebook, monkeyp
     expected += ["live: yes", "act: nothing", "OPS-1 &lt;img src=x&gt; [a](b) &#36;x&#36;"]
     assert [text for text in expected if text not in header] == []
     assert path.stat().st_mode & 0o222 == 0
-    assert run_command(PAPERMILL, path, "out.ipynb").returncode == 1
+    with pytest.raises(PapermillExecutionError, match="audit record"):
+        execute_notebook(path, "out.ipynb")
     assert main(["run", str(path)]) == 2
     assert get_only_run() == directory.path
 
@@ -120,6 +122,7 @@ def test_launch_with_error_outside_steps_withholds_message(stub_notebook):
     assert all(ROW_TEXT not in path.read_text() for path in directory.path.iterdir())
 
 
+@pytest.mark.cold_kernel
 def test_launch_ignores_working_directory_and_user_configuration(stub_notebook, monkeypatch):
     Path("pandas.py").write_text("raise SystemExit")
     Path("startup.py").write_text("import os; os._exit(9)")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from papermill import PapermillExecutionError, execute_notebook
 
 from opslib.cli import main
 from opslib.runs.directory import RunDirectory
@@ -57,7 +58,7 @@ def test_attach_after_drift_adds_files_and_replaces_none(stub_notebook, webhook_
 
 
 def test_attach_after_runs_root_moved_finds_run(stub_notebook, monkeypatch):
-    run_command(PAPERMILL, stub_notebook, "out.ipynb")
+    execute_notebook(stub_notebook, "out.ipynb")
     name = get_only_run().name
     shutil.move("runs", "archive")
     monkeypatch.setenv("OPSLIB_RUNS", "archive")
@@ -67,18 +68,9 @@ def test_attach_after_runs_root_moved_finds_run(stub_notebook, monkeypatch):
 
 
 def test_attach_redacts_values_of_rejected_parameters(stub_notebook):
-    parameters = [
-        "-p",
-        "apim_key",
-        "planted-key",
-        "-p",
-        "login",
-        "planted-login",
-        "-p",
-        "pin",
-        90817,
-    ]
-    assert run_command(PAPERMILL, stub_notebook, "out.ipynb", *parameters).returncode == 1
+    parameters = {"apim_key": "planted-key", "login": "planted-login", "pin": 90817}
+    with pytest.raises(PapermillExecutionError, match="Unknown parameter"):
+        execute_notebook(stub_notebook, "out.ipynb", parameters)
 
     assert main(["runs", "attach", "out.ipynb"]) == 0
 

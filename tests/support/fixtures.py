@@ -12,6 +12,7 @@ from opslib.sandbox.record_collection import RecordCollection
 from opslib.settings import MirrorSettings
 from tests.support.environment import SMALL, SyncEnvironment
 from tests.support.fake_webhook import serve_webhook
+from tests.support.forked_kernel import ForkedKernel
 from tests.support.servers.wsgi import serve_on_pooled_server
 from tests.support.stub_job import ROOT, write_notebook
 
@@ -66,6 +67,13 @@ def stub_notebook(monkeypatch, tmp_path):
     """The stub job's notebook. A child process can import the job."""
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     return write_notebook(tmp_path / "stub.ipynb")
+
+
+@pytest.fixture(autouse=True)
+def fork_kernels(request, monkeypatch):
+    """Fork each kernel that this process starts, unless the test has the `cold_kernel` marker."""
+    if not request.node.get_closest_marker("cold_kernel"):
+        monkeypatch.setattr("jupyter_client.launcher.Popen", ForkedKernel)
 
 
 @pytest.fixture

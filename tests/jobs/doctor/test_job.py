@@ -7,6 +7,7 @@ import pytest
 from pymongo import MongoClient
 
 from opslib import Doctor, OpsError, UsageError
+from opslib.cli import main
 from opslib.clock import Clock
 from opslib.demi.factory import open_store
 from opslib.demi.store import WriteOperation
@@ -24,7 +25,7 @@ from opslib.sandbox.seed import load_rows
 from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import MirrorSettings
 from tests.support.clock import FakeClock
-from tests.support.environment import PUBLIC, SMALL, run_cli
+from tests.support.environment import PUBLIC, SMALL
 from tests.support.fake_gateway import KEY, FakeGateway
 from tests.support.servers import cosmos, faults
 from tests.support.servers.faults import ALWAYS, return_status, run_fault_proxy
@@ -338,17 +339,16 @@ def test_repush_systems_are_checked_without_push(sandbox, mongod, database, key,
     assert [request.method for request in gateway.requests] == ["GET"]
 
 
-def test_doctor_command_saves_no_comment_text_or_author(sandbox):
+def test_doctor_command_saves_no_comment_text_or_author(sandbox, capfd):
     store_period(sandbox.store)
     store_comment(sandbox.store, comment=f"{TEXT}!", author=None, eaoStatus=AUTHOR, eaoNotes=TEXT)
-    process = run_cli("doctor", "--sample", 150)
-    assert process.returncode == 3, process.stdout + process.stderr
-    assert "The rules disagree with DEMI on 1 of 2 pushed rows." in process.stdout
+    exit_code = main(["doctor", "--sample", "150"])
+    stdout, stderr = capfd.readouterr()
+    assert exit_code == 3, stdout + stderr
+    assert "The rules disagree with DEMI on 1 of 2 pushed rows." in stdout
     [directory] = get_runs_root().glob("*-doctor-*")
     assert "eaoStatus" in RunDirectory(directory).report_file.read_text()
-    saved = (
-        "".join(path.read_text() for path in directory.iterdir()) + process.stdout + process.stderr
-    )
+    saved = "".join(path.read_text() for path in directory.iterdir()) + stdout + stderr
     assert TEXT not in saved
     assert AUTHOR not in saved
 

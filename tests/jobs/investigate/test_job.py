@@ -13,6 +13,7 @@ from pymongo import MongoClient
 
 import opslib
 from opslib import Investigate, Reconcile, Repair
+from opslib.cli import main
 from opslib.clock import Clock
 from opslib.model.field_diff import MASKED
 from opslib.model.kinds import KINDS
@@ -27,7 +28,6 @@ from tests.support.environment import (
     get_drift,
     get_findings,
     get_written_ids,
-    run_cli,
     run_expecting_failure,
 )
 from tests.support.servers.wsgi import serve_on_pooled_server
@@ -690,7 +690,7 @@ def test_name_cannot_imitate_history_or_output(environment, sample):
     assert "\n" not in "".join([result.verdict, *result.summary])
 
 
-def test_command_prints_cause_and_saves_no_private_text(environment, sample):
+def test_command_prints_cause_and_saves_no_private_text(environment, sample, capfd):
     stored = {"author": "Ann Oldname", "comment": "Oldtext", "location": "Oldtown"}
     environment.push_record(sample.comment, seconds_ago=600, isAnonymous=False, **stored)
     edited = {"author": "Ann Newname", "comment": "Newtext"}
@@ -699,16 +699,15 @@ def test_command_prints_cause_and_saves_no_private_text(environment, sample):
     assert field_rows["author"][0] == field_rows["comment"][0] == "differs"
     assert (field_rows["location"][0], field_rows["sources.eagle"][0]) == ("same", "differs")
 
-    process = run_cli("investigate", sample.comment)
-    lines = process.stdout.splitlines()
+    exit_code = main(["investigate", sample.comment])
+    stdout, stderr = capfd.readouterr()
+    lines = stdout.splitlines()
     (command,) = (line.strip() for line in lines if line.strip().startswith("opslib repair"))
-    assert process.returncode == 3
-    assert (
-        f"{sample.comment} is out of date in DEMI (differs in author, comment)." in process.stdout
-    )
+    assert exit_code == 3
+    assert f"{sample.comment} is out of date in DEMI (differs in author, comment)." in stdout
     saved = {path.name: path.read_text() for path in Path(lines[-1]).iterdir()}
     assert "sources.eagle" in saved["report.html"]
-    all_text = "".join([process.stdout, process.stderr, *saved.values()])
+    all_text = "".join([stdout, stderr, *saved.values()])
     assert [text for text in (*stored.values(), *edited.values()) if text in all_text] == []
     assert apply_repair_step(command).result.exit_code == 0
     assert get_drift(Reconcile.run(comments=True)) == set()

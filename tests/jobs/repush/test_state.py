@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opslib import OpsError, Repush, UsageError
+from opslib.cli import main
 from opslib.jobs.repush.checkpoint import RepushCheckpoint, RepushState
 from tests.support.fake_gateway import (
     NO_PARENT,
@@ -157,20 +158,18 @@ def test_repeatedly_killed_repush_pushes_every_record(epic, gateway, run_repush)
     assert gateway.ids.count(make_id(2)) <= 2
 
 
-def test_printed_resume_command_works_from_any_directory(epic, gateway, tmp_path):
-    def run_opslib(*words, **options):
-        command = [sys.executable, "-m", "opslib", *words]
-        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
-
+def test_printed_resume_command_works_from_any_directory(epic, gateway, monkeypatch, capfd):
     epic.insert_many(build_comments(4))
     Path("my ids.txt").write_text("\n".join(make_ids(1, 2, 3)))
     gateway.respond = lambda key, attempt: NO_PARENT if (key, attempt) == (make_id(2), 1) else None
-    first = run_opslib("repush", "--kind", "comment", "--live", "--ids-file", "my ids.txt")
-    assert first.returncode == 3, first.stderr
-    assert len(first.stdout + first.stderr) < 4096
-    directory = Path(first.stdout.splitlines()[-1])
+    exit_code = main(["repush", "--kind", "comment", "--live", "--ids-file", "my ids.txt"])
+    stdout, stderr = capfd.readouterr()
+    assert exit_code == 3, stderr
+    assert len(stdout + stderr) < 4096
+    directory = Path(stdout.splitlines()[-1])
     assert make_id(2) in (directory / "report.html").read_text()
     assert read_state(directory / "repush.state.json")["failedIds"] == make_ids(2)
-    resume = shlex.split(first.stderr.partition("resume: opslib ")[2].splitlines()[0])
-    assert run_opslib(*resume, cwd=tmp_path / "runs").returncode == 0
+    resume = shlex.split(stderr.partition("resume: opslib ")[2].splitlines()[0])
+    monkeypatch.chdir("runs")
+    assert main(resume) == 0
     assert gateway.ids[3:] == make_ids(2)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from opslib import Backfill, OpsError, Repair, Undo, UsageError
+from opslib.cli import main
 from opslib.demi.store import WriteResult
 from opslib.jobs.undo.items import UndoSkipReason as Reason
 from opslib.jobs.undo.reverse_changes import get_original_rows
@@ -14,7 +15,7 @@ from opslib.runs.journal import compute_fingerprint
 from opslib.sandbox.seed import build_chunk_rows
 from tests.support.clock import FakeClock
 from tests.support.crash_injection import CrashInjector, run_until_crash
-from tests.support.environment import PRIVATE, PUBLIC, get_commands, run_cli
+from tests.support.environment import PRIVATE, PUBLIC, get_commands
 from tests.support.small_corpus import create_small_environment
 from tests.support.stores import SpyStore, call_once_for
 from tests.support.undo import get_content
@@ -568,7 +569,7 @@ def test_undo_of_killed_run_ignores_partial_last_line(journal):
 
 
 def test_undo_command_needs_only_mirror_and_saves_no_comment_text(
-    environment, journal, monkeypatch
+    environment, journal, monkeypatch, capfd
 ):
     monkeypatch.delenv("EAGLE_API_BASE")
     _, comments = get_period_and_comments(environment, 0)
@@ -579,11 +580,12 @@ def test_undo_command_needs_only_mirror_and_saves_no_comment_text(
     ]
     environment.edit_row("documents", environment.list_published("Document")[0]["_id"], pageCount=9)
 
-    process = run_cli("undo", journal.parent.name, "--live")
+    exit_code = main(["undo", journal.parent.name, "--live"])
 
-    assert process.returncode == 3, process.stderr
-    assert "Undid 3 comments, 1 comment period and 1 document." in process.stdout
-    assert "Skipped 1 document" in process.stdout
+    stdout, stderr = capfd.readouterr()
+    assert exit_code == 3, stderr
+    assert "Undid 3 comments, 1 comment period and 1 document." in stdout
+    assert "Skipped 1 document" in stdout
     [directory] = Path("runs").glob("*-undo-*")
     files = {path.name: path.read_text() for path in directory.iterdir()}
     assert any(value in files["journal.jsonl"] for value in private)
@@ -596,7 +598,7 @@ def test_undo_command_needs_only_mirror_and_saves_no_comment_text(
         "result.json",
         "undo.ipynb",
     ]
-    shared = "".join((process.stdout, process.stderr, *files.values()))
+    shared = "".join((stdout, stderr, *files.values()))
     assert "it has changed since the run" in files["report.html"]
     assert not any(value in shared for value in private)
 
