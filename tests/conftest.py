@@ -22,6 +22,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return os.process_cpu_count() + 1  # the spare one runs while another waits for a server
+
+
 def pytest_collection_finish():
     gc.freeze()  # otherwise each full collection traverses every imported module and test item
 

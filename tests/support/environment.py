@@ -1,15 +1,18 @@
 """An Eagle and a mirror for one test, with helpers that read and change both."""
 
 import os
+import secrets
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 
 from opslib import Reconcile, Repair
 from opslib.clock import Clock
+from opslib.demi.sqlite import SqliteStore
 from opslib.demi.store import WriteOperation, strip_system_fields
 from opslib.errors import OpsError
 from opslib.model.kinds import CONTAINERS, KINDS
@@ -44,9 +47,8 @@ class SyncEnvironment:
         """Load these kinds, or all, in sync with the generated corpus."""
         selected_kinds = kinds or KINDS
         rows = build_mirror_rows(self.records)
-        load_rows(
-            self.store, ((kind.container, row) for kind, row in rows if kind.name in selected_kinds)
-        )
+        load = _import_rows if isinstance(self.store, SqliteStore) else load_rows
+        load(self.store, ((k.container, row) for k, row in rows if k.name in selected_kinds))
         return self
 
     def inject_id_collision(self):
@@ -120,6 +122,16 @@ class SyncEnvironment:
             for container, field in CONTAINERS.items()
             for row in self.store.scan_rows(container)
         }
+
+
+def _import_rows(store, rows):
+    """Store what `load_rows` would, in one transaction for each container instead of partition."""
+    rows_by_container = defaultdict(list)
+    for container, row in rows:
+        system_fields = {"_etag": f'"{secrets.token_hex(8)}"', "_ts": int(time.time())}
+        rows_by_container[container].append(row | system_fields)
+    for container, container_rows in rows_by_container.items():
+        store.import_rows(container, container_rows)
 
 
 def get_findings(run):

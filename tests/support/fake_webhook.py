@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from tests.support.servers.wsgi import serve_on_pooled_server
+from opslib.sandbox.wsgi_server import serve_app
 
 TOKEN = "T0ken-in-the-webhook-path"
 
@@ -19,5 +19,5 @@ def serve_webhook(status="200 OK"):
         start_response(status, [])
         return [b""]
 
-    with serve_on_pooled_server(handle_request) as url:
+    with serve_app(handle_request) as url:
         yield f"{url}/hooks/{TOKEN}", posts

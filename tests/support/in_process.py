@@ -41,5 +41,6 @@ def _run_job_notebook(job, parameters):
                 exec("".join(cell["source"]), namespace)
             if "parameters" in cell["metadata"].get("tags", ()):
                 namespace |= parameters.model_dump(mode="json", exclude_none=True)
-    [directory] = set(get_runs_root().glob("*/")) - earlier_directories
-    return RunDirectory(directory)
+    [directory] = map(RunDirectory, set(get_runs_root().glob("*/")) - earlier_directories)
+    assert directory.read_result().status != "running", f"{job}.ipynb did not finish its run"
+    return directory

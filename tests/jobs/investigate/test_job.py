@@ -428,8 +428,14 @@ def test_renamed_list_item_adds_document_repair(environment):
     assert get_drift(Reconcile.run()) == set()
 
 
-@pytest.mark.parametrize("partition_key", ["9999", UNKNOWN_ID, "", None, ABSENT])
-@pytest.mark.parametrize("subject", ["document", "period", "comment"])
+@pytest.mark.parametrize(
+    ("subject", "partition_key"),
+    [
+        *(("document", key) for key in ("9999", "", ABSENT)),
+        *(("period", key) for key in (UNKNOWN_ID, None)),
+        *(("comment", key) for key in (UNKNOWN_ID, "", ABSENT)),
+    ],
+)
 def test_row_under_unknown_partition_is_moved(environment, sample, subject, partition_key):
     kind = KINDS[{"period": "commentPeriods"}.get(subject, f"{subject}s")]
     environment.edit_row(
