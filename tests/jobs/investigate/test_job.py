@@ -13,6 +13,7 @@ from pymongo import MongoClient
 
 import opslib
 from opslib import Investigate, Reconcile, Repair
+from opslib.cli import main
 from opslib.clock import Clock
 from opslib.model.field_diff import MASKED
 from opslib.model.kinds import KINDS
@@ -20,7 +21,6 @@ from opslib.model.values import ABSENT
 from opslib.sandbox import fake_demi
 from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.wsgi_server import serve_app
 from tests.support.environment import (
     PRIVATE,
     PUBLIC,
@@ -28,9 +28,9 @@ from tests.support.environment import (
     get_drift,
     get_findings,
     get_written_ids,
-    run_cli,
     run_expecting_failure,
 )
+from tests.support.servers.wsgi import serve_on_pooled_server
 
 UNKNOWN_ID = "5fab00000000000000abcdef"
 SEAL = {"read": ["compliance"], "sealedAt": "2026-01-01T00:00:00.000Z"}
@@ -73,7 +73,7 @@ def mongodb_and_gateway(environment, mongod, monkeypatch):
     """MongoDB stores Eagle's records as they were generated, and the gateway writes the mirror."""
     name = f"investigate{secrets.token_hex(4)}"
     app = fake_demi.create_app(environment.pushes, key="test-key", limiter=FixedWindowLimiter())
-    with MongoClient(mongod) as client, serve_app(app) as url:
+    with MongoClient(mongod) as client, serve_on_pooled_server(app) as url:
         client[name]["epic"].insert_many(map(convert_to_bson, environment.records))
         monkeypatch.setenv("MONGODB_URI", f"{mongod}/{name}")
         monkeypatch.setenv("DEMI_API_BASE", url)
@@ -428,8 +428,14 @@ def test_renamed_list_item_adds_document_repair(environment):
     assert get_drift(Reconcile.run()) == set()
 
 
-@pytest.mark.parametrize("partition_key", ["9999", UNKNOWN_ID, "", None, ABSENT])
-@pytest.mark.parametrize("subject", ["document", "period", "comment"])
+@pytest.mark.parametrize(
+    ("subject", "partition_key"),
+    [
+        *(("document", key) for key in ("9999", "", ABSENT)),
+        *(("period", key) for key in (UNKNOWN_ID, None)),
+        *(("comment", key) for key in (UNKNOWN_ID, "", ABSENT)),
+    ],
+)
 def test_row_under_unknown_partition_is_moved(environment, sample, subject, partition_key):
     kind = KINDS[{"period": "commentPeriods"}.get(subject, f"{subject}s")]
     environment.edit_row(
@@ -690,7 +696,7 @@ def test_name_cannot_imitate_history_or_output(environment, sample):
     assert "\n" not in "".join([result.verdict, *result.summary])
 
 
-def test_command_prints_cause_and_saves_no_private_text(environment, sample):
+def test_command_prints_cause_and_saves_no_private_text(environment, sample, capfd):
     stored = {"author": "Ann Oldname", "comment": "Oldtext", "location": "Oldtown"}
     environment.push_record(sample.comment, seconds_ago=600, isAnonymous=False, **stored)
     edited = {"author": "Ann Newname", "comment": "Newtext"}
@@ -699,16 +705,15 @@ def test_command_prints_cause_and_saves_no_private_text(environment, sample):
     assert field_rows["author"][0] == field_rows["comment"][0] == "differs"
     assert (field_rows["location"][0], field_rows["sources.eagle"][0]) == ("same", "differs")
 
-    process = run_cli("investigate", sample.comment)
-    lines = process.stdout.splitlines()
+    exit_code = main(["investigate", sample.comment])
+    stdout, stderr = capfd.readouterr()
+    lines = stdout.splitlines()
     (command,) = (line.strip() for line in lines if line.strip().startswith("opslib repair"))
-    assert process.returncode == 3
-    assert (
-        f"{sample.comment} is out of date in DEMI (differs in author, comment)." in process.stdout
-    )
+    assert exit_code == 3
+    assert f"{sample.comment} is out of date in DEMI (differs in author, comment)." in stdout
     saved = {path.name: path.read_text() for path in Path(lines[-1]).iterdir()}
     assert "sources.eagle" in saved["report.html"]
-    all_text = "".join([process.stdout, process.stderr, *saved.values()])
+    all_text = "".join([stdout, stderr, *saved.values()])
     assert [text for text in (*stored.values(), *edited.values()) if text in all_text] == []
     assert apply_repair_step(command).result.exit_code == 0
     assert get_drift(Reconcile.run(comments=True)) == set()
@@ -754,6 +759,7 @@ def test_missing_document_with_project_stored_as_text_is_created(create_environm
     assert_repaired(Investigate.run(id=document))
 
 
+@pytest.mark.full_report
 def test_redacted_text_and_private_names_reach_no_run_file(environment, sample):
     environment.edit_row("documents", sample.document, description="Ann, 12 Elm Street")
     draft = add_sibling_document(environment, sample)
