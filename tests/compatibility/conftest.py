@@ -1,9 +1,8 @@
-import secrets
 import shutil
 from contextlib import ExitStack, closing
+from operator import attrgetter
 
 import pytest
-from pymongo import MongoClient
 
 from opslib.demi.sqlite import SqliteStore
 from opslib.sandbox.fake_eagle import create_app
@@ -11,41 +10,55 @@ from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.record_collection import RecordCollection
 from opslib.sandbox.seed import load_rows
 from opslib.sandbox.wsgi_server import serve_app
-from tests.compatibility.released_files import RELEASED, read_released_json
+from tests.compatibility.released_files import RELEASES
 from tests.support.environment import SyncEnvironment
 from tests.support.fake_gateway import KEY, FakeGateway
+from tests.support.servers.mongo import create_scratch_collection
+
+
+@pytest.fixture(params=RELEASES, ids=attrgetter("version"))
+def release(request):
+    """Each release in turn. A module about one release overrides this fixture."""
+    return request.param
 
 
 @pytest.fixture
-def released_gateway(mongod, monkeypatch):
-    """A gateway, and a MongoDB with the records that 0.1.0 read."""
-    gateway, database = FakeGateway(), f"released{secrets.token_hex(4)}"
-    with MongoClient(mongod) as client, serve_app(gateway.app) as url:
-        client[database].epic.insert_many(convert_to_bson(read_released_json("eagle-records.json")))
-        monkeypatch.setenv("MONGODB_URI", f"{mongod}/{database}")
+def released_collection(release, mongod, monkeypatch):
+    """A MongoDB collection with the records that the release read."""
+    documents = convert_to_bson(release.read_json("eagle-records.json"))
+    with create_scratch_collection(mongod, documents) as (uri, collection):
+        monkeypatch.setenv("MONGODB_URI", uri)
+        yield collection
+
+
+@pytest.fixture
+def released_gateway(released_collection, monkeypatch):
+    """A gateway, for a repush from `released_collection`."""
+    gateway = FakeGateway()
+    with serve_app(gateway.app) as url:
         monkeypatch.setenv("DEMI_API_BASE", url)
         monkeypatch.setenv("DEMI_APIM_KEY", KEY)
         yield gateway
-        client.drop_database(database)
 
 
 @pytest.fixture
-def open_released_environment(monkeypatch, tmp_path):
-    """Serve the records that 0.1.0 read, with its drifted or its repaired mirror."""
+def open_released_environment(release, monkeypatch, tmp_path):
+    """Serve the records that the release read, with its drifted or its repaired mirror."""
     with ExitStack() as stack:
 
         def open_environment(*, is_repaired):
-            records, path = read_released_json("eagle-records.json"), tmp_path / "mirror.sqlite"
+            records = release.read_json("eagle-records.json")
+            path = tmp_path / ("repaired.sqlite" if is_repaired else "drifted.sqlite")
             collection = RecordCollection(records)
             api_url = stack.enter_context(serve_app(create_app(collection))) + "/api/public"
             monkeypatch.setenv("EAGLE_API_BASE", api_url)
             monkeypatch.setenv("COSMOS_ENDPOINT", f"sqlite:///{path}")
             if is_repaired:
-                shutil.copy(RELEASED / "mirror.sqlite", path)
+                shutil.copy(release.directory / "mirror.sqlite", path)
                 store = stack.enter_context(closing(SqliteStore(path)))
             else:
                 store = stack.enter_context(closing(SqliteStore.create(path)))
-                rows = read_released_json("rows-before-repair.json")
+                rows = release.read_json("rows-before-repair.json")
                 load_rows(store, ((name, row) for name in rows for row in rows[name]))
             return SyncEnvironment(records, collection, store, [])
 

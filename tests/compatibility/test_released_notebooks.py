@@ -1,37 +1,73 @@
-"""Users' copies of the 0.1.0 notebooks run under plain papermill."""
+"""Users' copies of the released notebooks run against this version."""
+
+import json
+from pathlib import Path
 
 import pytest
 
-from opslib.runs.directory import get_runs_root
-from opslib.runs.history import list_stored_runs
-from tests.compatibility.released_files import (
-    NOTIFICATION_ID,
-    RELEASED,
-    REPAIR_RUN,
-    copy_released_run,
-)
-from tests.support.processes import PAPERMILL, run_command
+from opslib.cli import main
+from tests.compatibility.released_files import NOTIFICATION_ID, RELEASES
 
-ARGUMENTS = {
-    "backfill": "-p live True",
-    "doctor": "-p sample 5",
-    "investigate": f"-r id {NOTIFICATION_ID}",
-    "reconcile": "-p comments True",
-    "repair": "-p live True",
-    "repush": "-p kind organization -p live True",
-    "undo": f"-r run_id {REPAIR_RUN}",
-}
+CASES = [
+    pytest.param(release, notebook, id=f"{release.version}-{notebook.stem}")
+    for release in RELEASES
+    for notebook in release.list_notebooks()
+]
 
 
-@pytest.mark.parametrize("job", ARGUMENTS)
-def test_released_notebook_finishes_clean(job, open_released_environment, released_gateway):
+def read_code_cells(notebook):
+    """Return the source of the parameters cell, which is the first, and those of the others."""
+    cells = json.loads(notebook.read_text("utf-8"))["cells"]
+    parameters_cell, *other_cells = (cell for cell in cells if cell["cell_type"] == "code")
+    assert "parameters" in parameters_cell["metadata"]["tags"]
+    return "".join(parameters_cell["source"]), ["".join(cell["source"]) for cell in other_cells]
+
+
+def read_parameters(notebook):
+    """Return the default value of each parameter."""
+    defaults = {}
+    exec(read_code_cells(notebook)[0], {}, defaults)
+    return defaults
+
+
+def execute_notebook(notebook, parameters):
+    """Execute the cells in this process, and return their variables."""
+    variables = read_parameters(notebook) | parameters
+    for source in read_code_cells(notebook)[1]:
+        exec(compile(source, notebook, "exec"), variables)
+    return variables
+
+
+@pytest.mark.parametrize(("release", "notebook"), CASES)
+def test_released_notebook_finishes_clean(release, notebook, open_released_environment, request):
     open_released_environment(is_repaired=True)
-    copy_released_run(REPAIR_RUN)
+    if notebook.stem in ("doctor", "repush"):
+        request.getfixturevalue("released_gateway")
+    release.copy_run(release.repair_run)
+    parameters = {
+        "backfill": {"live": True},
+        "doctor": {"sample": 5},
+        "investigate": {"id": NOTIFICATION_ID},
+        "reconcile": {"comments": True},
+        "repair": {"live": True},
+        "repush": {"kind": "organization", "live": True, "rate": 6000},
+        "takedown": {"record_id": release.hidden_document_id, "ticket": "OPS-1", "live": True},
+        "undo": {"run_id": release.repair_run},
+    }
 
-    notebook = RELEASED / "notebooks" / f"{job}.ipynb"
-    process = run_command(PAPERMILL, notebook, "out.ipynb", *ARGUMENTS[job].split())
+    variables = execute_notebook(notebook, parameters[notebook.stem])
 
-    assert process.returncode == 0, process.stderr
-    result = list_stored_runs(get_runs_root())[0].result
-    assert (result.job, result.status) == (job, "clean")
-    assert result.run != REPAIR_RUN
+    jobs_by_variable = {"run": notebook.stem}
+    if notebook.stem == "takedown":
+        jobs_by_variable = {"repair": "repair", "verification": "reconcile"}
+    for variable, job in jobs_by_variable.items():
+        result = variables[variable].result
+        assert (result.job, result.status) == (job, "clean")
+
+
+def test_shipped_notebooks_keep_released_parameters_and_defaults(release):
+    assert main(["notebooks", "shipped"]) == 0
+
+    for notebook in release.list_notebooks():
+        shipped_parameters = read_parameters(Path("shipped", notebook.name))
+        assert read_parameters(notebook).items() <= shipped_parameters.items()

@@ -1,55 +1,63 @@
-"""The runs, journal, state files and SQLite mirror of opslib 0.1.0 open in this version."""
+"""The runs, journal, state files and SQLite mirror of each release open in this version."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 import opslib
 from opslib.cli import main
 from opslib.clock import Clock
-from opslib.runs.directory import RunDirectory
 from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.wsgi_server import serve_app
-from tests.compatibility.released_files import (
-    NOTIFICATION_ID,
-    RECONCILE_RUN,
-    REPAIR_RUN,
-    copy_released_file,
-    copy_released_run,
-    read_released_json,
-)
-
-HIDDEN_DOCUMENT_ID = "639de233ab00000000000015"
+from tests.compatibility.released_files import NOTIFICATION_ID, V0_1_0
 
 
-def get_documents_and_comments(rows_by_container):
+def list_leaves(value, path=()):
+    """Return the path and the value of each scalar in `value`."""
+    if not isinstance(value, dict | list):
+        return {(path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in list_leaves(item, (*path, key))}
+
+
+def get_documents_and_comments(rows_by_container, row_ids):
     fields = ("id", "projectId", "read", "displayName", "comment")
     return sorted(
         json.dumps([row.get(field) for field in fields])
         for container in ("documents", "comments")
         for row in rows_by_container(container)
+        if row["id"] in row_ids
     )
 
 
-@pytest.mark.parametrize("run_name", [RECONCILE_RUN, REPAIR_RUN])
-def test_read_result_keeps_every_value(run_name):
-    directory = copy_released_run(run_name)
-    expected = json.loads((directory / "result.json").read_text())
+def test_runs_show_released_run_keeps_every_value(release, capsys):
+    for run_name in release.copy_runs():
+        expected = json.loads(Path("runs", run_name, "result.json").read_text())
 
-    actual = RunDirectory(directory).read_result().model_dump(mode="json", exclude_unset=True)
+        assert main(["runs", "show", run_name, "--json"]) == 0
 
-    assert actual == expected
+        assert list_leaves(expected) <= list_leaves(json.loads(capsys.readouterr().out))
 
 
-def test_runs_command_lists_released_runs(capsys):
-    copy_released_run(RECONCILE_RUN)
-    copy_released_run(REPAIR_RUN)
+def test_runs_command_lists_released_runs(release, capsys):
+    run_names = release.copy_runs()
 
     assert main(["runs"]) == 0
 
-    output = capsys.readouterr().out
-    assert RECONCILE_RUN in output
-    assert REPAIR_RUN in output
+    assert re.findall(r"^2027\S+", capsys.readouterr().out, re.MULTILINE) == run_names
+
+
+def test_runs_history_released_leak_lists_each_run(release, capsys):
+    run_names = release.copy_runs()
+
+    assert main(["runs", "history", release.hidden_document_id, "--json"]) == 0
+
+    history = json.loads(capsys.readouterr().out)
+    assert [run["run"] for run in history["runs"]] == run_names
+    assert history["runs"][-1]["findings"][0]["action"] == "done: hide"
+    assert history["leaks"][0]["first_run_with_leak"] == release.reconcile_run
 
 
 def test_reconcile_on_released_mirror_finds_no_drift(open_released_environment):
@@ -66,67 +74,80 @@ def test_repair_on_released_mirror_writes_nothing(open_released_environment):
     assert environment.take_snapshot() == before
 
 
-def test_reconcile_after_released_run_keeps_first_seen_dates(open_released_environment):
+def test_reconcile_after_released_run_keeps_first_seen_dates(release, open_released_environment):
     open_released_environment(is_repaired=False)
-    released = copy_released_run(RECONCILE_RUN) / "open-findings.json"
+    released = release.copy_run(release.reconcile_run) / "open-findings.json"
 
     run = opslib.Reconcile.run(comments=True)
 
-    assert run.result.drift == 19
+    assert (
+        run.result.drift == release.read_json(f"runs/{release.reconcile_run}/result.json")["drift"]
+    )
     actual = json.loads((run.folder.path / "open-findings.json").read_text())
     assert actual["since"] == json.loads(released.read_text())["since"]
 
 
-def test_investigate_lists_released_runs_in_history(open_released_environment):
+def test_investigate_lists_released_runs_in_history(release, open_released_environment):
     open_released_environment(is_repaired=True)
-    copy_released_run(RECONCILE_RUN)
-    copy_released_run(REPAIR_RUN)
+    release.copy_run(release.reconcile_run)
+    release.copy_run(release.repair_run)
 
-    history = opslib.Investigate.run(id=HIDDEN_DOCUMENT_ID).history().tables["Newest first"]
+    history = opslib.Investigate.run(id=release.hidden_document_id).history().tables["Newest first"]
 
-    assert set(history["last run"]) == {RECONCILE_RUN, REPAIR_RUN}
+    assert set(history["last run"]) == {release.reconcile_run, release.repair_run}
 
 
-def test_undo_with_released_journal_restores_rows(open_released_environment):
+def test_undo_with_released_journal_restores_rows(release, open_released_environment):
     environment = open_released_environment(is_repaired=True)
-    copy_released_run(REPAIR_RUN)
+    release.copy_run(release.repair_run)
 
-    run = opslib.Undo.run(run_id=REPAIR_RUN, live=True, allow_widen=True)
+    run = opslib.Undo.run(run_id=release.repair_run, live=True, allow_widen=True)
 
-    assert (run.result.exit_code, run.apply().skip_reasons) == (0, {})
+    assert set(run.apply().left["id"]) == release.ids_skipped_by_undo
+    assert run.result.exit_code == (3 if release.ids_skipped_by_undo else 0)
     assert environment.list_rows("comments", projectId=NOTIFICATION_ID) == []
-    expected = get_documents_and_comments(read_released_json("rows-before-repair.json").get)
-    assert get_documents_and_comments(environment.list_rows) == expected
+    original_rows = release.read_json("rows-before-repair.json")
+    original_ids = {row["id"] for rows in original_rows.values() for row in rows}
+    restored_ids = original_ids - release.ids_skipped_by_undo
+    expected = get_documents_and_comments(original_rows.get, restored_ids)
+    assert get_documents_and_comments(environment.list_rows, restored_ids) == expected
+    public_rows = [
+        row
+        for name in ("documents", "comments")
+        for row in environment.list_rows(name, isPublished=True)
+    ]
+    assert {row["id"] for row in public_rows} <= original_ids
 
 
+@pytest.mark.parametrize("release", [V0_1_0], ids=["0.1.0"])
 def test_live_run_with_other_source_than_released_run_exits_2(
-    open_released_environment, monkeypatch
+    release, open_released_environment, monkeypatch
 ):
     environment = open_released_environment(is_repaired=True)
-    copy_released_run(REPAIR_RUN)
+    release.copy_run(release.repair_run)
 
     with serve_app(create_app(environment.eagle)) as other_url:
         monkeypatch.setenv("EAGLE_API_BASE", f"{other_url}/api/public")
-        with pytest.raises(opslib.UsageError, match=REPAIR_RUN):
+        with pytest.raises(opslib.UsageError, match=release.repair_run):
             opslib.Repair.run(live=True)
 
 
-def test_backfill_with_released_state_skips_completed_stages(open_released_environment):
+def test_backfill_with_released_state_skips_completed_stages(release, open_released_environment):
     environment = open_released_environment(is_repaired=True)
-    state_path = copy_released_file("backfill-state.json")
+    state_path = release.copy_file("backfill-state.json")
     environment.remove_row("comments", comment_id := environment.list_rows("comments")[0]["id"])
 
     assert opslib.Backfill.run(live=True, state=state_path).result.exit_code == 0
 
     assert environment.get_row("comments", comment_id) is None
-    expected, actual = read_released_json("backfill-state.json"), json.loads(state_path.read_text())
+    expected, actual = release.read_json("backfill-state.json"), json.loads(state_path.read_text())
     assert actual["lists"] == expected["lists"]
     assert actual["comments"]["periods"] == expected["comments"]["periods"]
 
 
-def test_repush_with_released_state_resumes_after_last_id(released_gateway):
-    state_path = copy_released_file("repush-state.json")
-    records = read_released_json("eagle-records.json")
+def test_repush_with_released_state_resumes_after_last_id(release, released_gateway):
+    state_path = release.copy_file("repush-state.json")
+    records = release.read_json("eagle-records.json")
     comment_ids = sorted(record["_id"] for record in records if record["_schemaName"] == "Comment")
 
     opslib.Repush.run(kind="comment", live=True, state=state_path, clock=Clock(speed=1000))
@@ -135,10 +156,14 @@ def test_repush_with_released_state_resumes_after_last_id(released_gateway):
     assert json.loads(state_path.read_text())["lastId"] == comment_ids[-1]
 
 
-def test_repush_from_released_run_sends_its_ids(open_released_environment, released_gateway):
+def test_repush_from_released_run_sends_its_ids(
+    release, open_released_environment, released_gateway
+):
     open_released_environment(is_repaired=False)
-    expected = (copy_released_run(RECONCILE_RUN) / "repush-comment.txt").read_text().split()
+    expected = (release.copy_run(release.reconcile_run) / "repush-comment.txt").read_text().split()
 
-    opslib.Repush.run(from_run=RECONCILE_RUN, kind="comment", live=True, clock=Clock(speed=1000))
+    opslib.Repush.run(
+        from_run=release.reconcile_run, kind="comment", live=True, clock=Clock(speed=1000)
+    )
 
     assert sorted(released_gateway.ids) == sorted(expected)
