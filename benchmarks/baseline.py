@@ -35,9 +35,8 @@ from opslib.model.kinds import (
     PROJECTS,
     UPDATES,
 )
-from opslib.rules.access import compute_cascade_acl, compute_own_acl, replace_acl
-from opslib.rules.kinds import compute_acl
-from opslib.rules.parent_index import build_parent_entry
+from opslib.rules.access import compute_acl, compute_cascade_acl, compute_own_acl, replace_acl
+from opslib.rules.parents import build_parent_entry
 from opslib.sandbox.seed import build_mirror_row
 from tests.support.servers.cosmos import connect_client
 
@@ -189,7 +188,10 @@ def cascade_acl(demi, period):
     patches = [
         (
             "patch",
-            (row["id"], build_patch(replace_acl(stamp, compute_cascade_acl(row, period["read"])))),
+            (
+                row["id"],
+                build_patch(replace_acl(stamp, compute_cascade_acl(COMMENTS, row, period["read"]))),
+            ),
         )
         for row in demi.query_rows(COMMENTS, partition=period["id"])
     ]

@@ -15,9 +15,9 @@ import httpx
 
 from benchmarks.resource_monitor import measure_commands
 from benchmarks.run_history import copy_to_earlier_nights, get_latest_run
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
+from opslib.demi.store import open_store
 from opslib.sandbox.corpus import CorpusSize, build_project_rows, generate_corpus
 from opslib.sandbox.drift import get_first_notification
 from opslib.sandbox.mongod import convert_to_bson

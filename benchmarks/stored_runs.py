@@ -8,9 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from opslib.report.runs_index import write_index
-from opslib.runs.findings_csv import FindingRow
+from opslib.report.index import write_index
 from opslib.runs.manifest import write_manifest
+from opslib.runs.tables import FindingRow
 from tests.support.stored_runs import create_stored_run
 
 RUN_COUNT = 365

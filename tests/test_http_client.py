@@ -9,11 +9,11 @@ import httpx
 import pytest
 from werkzeug.serving import make_ssl_devcert
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.http import CA_VARIABLES, create_http_client, get_proxy
 from opslib.demi.cosmos import CosmosStore
 from opslib.eagle.api.source import ApiSource
 from opslib.errors import ReadError, UsageError
-from opslib.http_client import CA_VARIABLES, create_http_client, get_proxy
 from opslib.model.kinds import LISTS
 from opslib.settings import EagleSettings, MirrorSettings
 from tests.support.servers.cosmos import create_scratch_database

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opslib.common.json import decode_json, decode_response, encode_json
 from opslib.errors import LimitError
-from opslib.json_codec import decode_json, decode_response, encode_json
 from tests.support.servers.cosmos import KEY
 from tests.support.servers.port_forward import serve_tcp
 
@@ -22,12 +22,12 @@ import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 from pathlib import Path
-from opslib.clock import Clock
-lazy from opslib.demi.factory import open_store
-lazy from opslib.eagle.factory import open_source
+from opslib.common.clock import Clock
+lazy from opslib.demi.store import open_store
+lazy from opslib.eagle.source import open_source
 from opslib.errors import OpsError
-from opslib.limits import read_input_file
-from opslib.runs.csv_files import iterate_csv
+from opslib.common.limits import read_input_file
+from opslib.runs.tables import iterate_csv
 from opslib.model.kinds import DOCUMENTS
 lazy from opslib.runs.ids_file import read_ids
 lazy from opslib.settings import MirrorSettings

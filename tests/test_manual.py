@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 
 from opslib.model.kinds import KINDS, PROJECTS
 from opslib.runs.directory import get_runs_root
-from opslib.runs.history import list_stored_runs
+from opslib.runs.listing import list_stored_runs
 from opslib.sandbox.environment import open_sandbox
 from tests.support.in_process import run_cli_in_process
 from tests.support.processes import run_command

@@ -8,9 +8,9 @@ from flask import Flask
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
+from opslib.common.rate_limit import HttpRateLimiter, compute_retry_delay
 from opslib.errors import ThrottledError
-from opslib.rate_limit import HttpRateLimiter, compute_retry_delay
 from opslib.sandbox.rate_limit import FixedWindowLimiter
 from tests.support.clock import FakeClock
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from opslib.common.redaction import redact_secrets
 from opslib.errors import UsageError
-from opslib.redaction import redact_secrets
 from opslib.settings import (
     EagleSettings,
     MirrorSettings,
@@ -79,7 +79,7 @@ def test_mirror_settings_accept_values_copied_from_azure_portal(set_variables):
 )
 def test_invalid_value_is_named_but_not_quoted(set_variables, name, value, cause):
     set_variables(**{"EAGLE_API_BASE": EAGLE, "COSMOS_ENDPOINT": COSMOS, name: value})
-    with pytest.raises(UsageError, match=f"^{name} is wrong: .*{cause}") as caught:
+    with pytest.raises(UsageError, match=f"^{name} is invalid: .*{cause}") as caught:
         require_settings(EagleSettings, MirrorSettings)
     assert "hunter2" not in str(caught.value)
 
@@ -122,7 +122,7 @@ def test_source_variable_selects_settings_type(set_variables, value, expected):
 
 def test_unknown_source_raises_with_choices(set_variables):
     set_variables(OPSLIB_SOURCE="mongo")
-    with pytest.raises(UsageError, match=r"OPSLIB_SOURCE is wrong: .*'api' or 'mongodb'"):
+    with pytest.raises(UsageError, match=r"OPSLIB_SOURCE is invalid: .*'api' or 'mongodb'"):
         get_source_settings_type()
 
 
@@ -144,5 +144,7 @@ def test_mongo_settings_connect_directly_to_host_or_port_forward(values, expecte
 
 def test_path_under_unknown_home_raises_with_variable_name(set_variables):
     set_variables(OPSLIB_RUNS="~no-such-user/x", COSMOS_ENDPOINT="sqlite:///~no-such-user/x")
-    with pytest.raises(UsageError, match=r"OPSLIB_RUNS is wrong: ~no-.*\nCOSMOS_ENDPOINT is wrong"):
+    with pytest.raises(
+        UsageError, match=r"OPSLIB_RUNS is invalid: ~no-.*\nCOSMOS_ENDPOINT is invalid"
+    ):
         require_settings(RunSettings, MirrorSettings)

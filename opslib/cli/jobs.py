@@ -91,6 +91,8 @@ def _build_flag(name: str, field: FieldInfo) -> inspect.Parameter:
     if field.annotation is bool:
         return _build_switch(name, description)
     is_positional = field.is_required() or name == "run_id"
+    value_type = list[str] if name == "id" and not is_positional else str
+    default = None if field.default is None else str(field.default)
     options = Parameter(
         help=description,
         negative=(),
@@ -103,8 +105,8 @@ def _build_flag(name: str, field: FieldInfo) -> inspect.Parameter:
         inspect.Parameter.POSITIONAL_OR_KEYWORD
         if is_positional
         else inspect.Parameter.KEYWORD_ONLY,
-        default=inspect.Parameter.empty if field.is_required() else field.default,
-        annotation=Annotated[list[str] if name == "id" and not is_positional else str, options],
+        default=inspect.Parameter.empty if field.is_required() else default,
+        annotation=Annotated[value_type | None, options],
     )
 
 
@@ -120,8 +122,7 @@ def _run_job(job: JobCommand, values: dict[str, Any]) -> int:
     if values.pop("dry_run", False) and values.get("live"):
         raise UsageError("--dry-run and --live contradict each other. Give one of them.")
     for name, value in values.items():
-        # A blank value is an unset shell variable, and must not mean "no filter".
-        if value is None or (isinstance(value, str) and not value.strip()):
+        if isinstance(value, str) and not value.strip():  # an unset shell variable
             raise UsageError(f"--{name.replace('_', '-')} needs a value.")
     validated = job.model.validate_values(values)
     return _report_run(lambda: launch_job(job.name, validated), as_json=as_json)

@@ -22,6 +22,8 @@ MAX_CSV_BYTES = 1000 * MEGABYTE
 """Of a run's findings.csv or diffs.csv: about four million findings."""
 MAX_IDS_FILE_BYTES = 100 * MEGABYTE
 MAX_IDS_FILE_LINES = 2_000_000
+MAX_LINE_BYTES = 10 * MEGABYTE
+"""Of one line of an ids file."""
 
 
 def check_record_count(record_count: int, description: str) -> None:

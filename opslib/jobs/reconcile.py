@@ -44,7 +44,7 @@ class Reconcile(Job[ReconcileParameters]):
         history.open_findings.write(self.folder)
         if history.baselines:
             self._selection.related_runs["previous"] = history.baselines[0].result.run
-        return _build_history_view(history, self.result)
+        return build_history_view(history, self.result)
 
     def _prepare_run(self) -> None:
         parameters = self.parameters
@@ -155,7 +155,7 @@ class Reconcile(Job[ReconcileParameters]):
         return sentence[0].upper() + sentence[1:] if names else ""
 
 
-def _build_history_view(history: FindingHistory, result: Result) -> View:
+def build_history_view(history: FindingHistory, result: Result) -> View:
     """Return what is new, still open and resolved, with drift over time."""
     if not result.scanned_kinds:
         return View("Nothing was read in full, so nothing is compared.")

@@ -51,7 +51,7 @@ class NotebookExecutor:
                 progress_bar=False,
                 start_timeout=_STARTUP_TIMEOUT_SECONDS,
                 km=kernel,
-                on_notebook_start=lambda notebook: setattr(self, "notebook", notebook),
+                on_notebook_start=self._keep_notebook,
                 on_cell_execute=start_cell,
             )
         except PapermillExecutionError as error:
@@ -62,6 +62,10 @@ class NotebookExecutor:
             self._forwarder.process = None
             _remove_tagged_cells(self.notebook, "papermill-error-cell-tag")  # we add our own header
             fix_cell_statuses(self.notebook)
+
+    def _keep_notebook(self, notebook: NotebookNode) -> None:
+        del notebook.metadata.papermill["input_path"]  # a second copy of the input notebook
+        self.notebook = notebook
 
 
 def _remove_tagged_cells(notebook: NotebookNode, tag: str) -> None:

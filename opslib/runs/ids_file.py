@@ -11,6 +11,7 @@ from typing import NamedTuple
 from opslib.common.limits import MAX_IDS_FILE_BYTES, MAX_IDS_FILE_LINES, read_input_file
 from opslib.common.redaction import sanitize_text
 from opslib.errors import UsageError
+from opslib.extract.snapshot_file import MAX_LINE_BYTES
 from opslib.model.findings import ACTIONABLE_FINDINGS, Finding
 from opslib.model.ids import extract_ids, find_kind, parse_record_id
 from opslib.model.kinds import KINDS, Kind
@@ -19,7 +20,9 @@ from opslib.runs.files import write_atomically
 
 _MAX_HEADER_LINE = 20
 """A title may precede the header."""
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
+"""The first is the default, because no URL contains it."""
+_URL = re.compile(r"https?://\S+")
 _INFORMATIONAL_FINDINGS = frozenset(Finding) - ACTIONABLE_FINDINGS
 _HEX_RUN = re.compile(r"[0-9a-f]{16}", re.IGNORECASE)
 _COMMENT = re.compile(r"(?:^|\s)#.*")
@@ -69,7 +72,10 @@ def _read_lines(path: Path) -> list[_Line]:
         raise UsageError(f"{path} exceeds the limit of {MAX_IDS_FILE_LINES:,} lines. Split it.")
     # Ids are ASCII, so the encoding of the names beside them does not matter.
     lines = list(io.StringIO(content.decode("utf-8-sig", errors="replace"), newline=""))
-    delimiter = max(_DELIMITERS, key=lambda d: sum(d in line for line in lines[:_MAX_HEADER_LINE]))
+    if max(map(len, lines), default=0) > MAX_LINE_BYTES:
+        raise UsageError(f"{path} has a line over the limit of {MAX_LINE_BYTES:,} bytes.")
+    sample = [_URL.sub("", line) for line in lines[:_MAX_HEADER_LINE]]
+    delimiter = max(_DELIMITERS, key=lambda character: sum(character in line for line in sample))
     # Without strict, one unmatched quote would consume every later row.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:

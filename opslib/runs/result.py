@@ -83,6 +83,11 @@ class Result(BaseModel):
         return [kind for kind, coverage in self.coverage.items() if coverage == "swept"]
 
     @property
+    def write_count(self) -> int:
+        """The number of records that the run wrote or, in a dry run, would write."""
+        return sum(c.get("written", 0) + c.get("cascaded", 0) for c in self.counts.values())
+
+    @property
     def has_leak(self) -> bool:
         if self.leaks is not None:
             return self.leaks > 0

@@ -2,8 +2,7 @@ import json
 
 import opslib
 from opslib.cli import main
-from opslib.runs.findings_csv import FindingRow
-from opslib.runs.push_log import PushRow, append_push
+from opslib.runs.tables import FindingRow, PushRow, append_push
 from tests.support.stored_runs import SYSTEMS, create_stored_run
 
 RECORD_ID = "5faf0000000000000000000b"
@@ -40,14 +39,14 @@ def test_history_of_leak_names_last_reconcile_that_compared_it(capsys):
     ]
 
 
-def test_history_with_damaged_findings_does_not_count_run_as_clean(capsys):
-    damaged, _ = create_stored_run(hours_ago=2)
-    damaged.findings_file.write_text("")
+def test_history_with_corrupt_findings_does_not_count_run_as_clean(capsys):
+    corrupt, _ = create_stored_run(hours_ago=2)
+    corrupt.findings_file.write_text("")
     create_run(1, LEAK)
 
     history = read_history(capsys)
 
-    assert history["unreadable_runs"] == [damaged.path.name]
+    assert history["unreadable_runs"] == [corrupt.path.name]
     assert history["leaks"][0]["last_run_without_leak"] is None
 
 

@@ -10,10 +10,10 @@ import pytest
 
 from opslib import OpsError
 from opslib.cli import main
-from opslib.launch import launch_job
-from opslib.report import elements, run_record
+from opslib.launch.launcher import launch_job
+from opslib.report import elements, record
 from opslib.runs.directory import RunDirectory
-from opslib.runs.history import list_stored_runs
+from opslib.runs.listing import list_stored_runs
 from tests.support.processes import OPSLIB, get_only_run, run_command
 from tests.support.stored_runs import create_stored_run
 from tests.support.stub_job import StubJob
@@ -56,7 +56,7 @@ def test_kernel_that_cannot_start_fails_run_and_posts_once(webhook_posts, monkey
     assert len(webhook_posts) == 1
 
 
-@pytest.mark.parametrize("kilobytes", [72, 1024])
+@pytest.mark.parametrize("kilobytes", [72, 512])
 def test_full_disk_during_live_run_fails_once(create_environment, webhook_posts, kilobytes):
     mount = f"mkdir -p runs && mount -t tmpfs -o size={kilobytes}k tmpfs runs"
     if not shutil.which("unshare") or run_shell(mount, PRIVATE_MOUNTS).returncode:
@@ -78,7 +78,7 @@ def test_report_that_cannot_be_saved_keeps_comparison(stub_notebook, webhook_pos
     def raise_disk_full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(run_record, "write_report", raise_disk_full)
+    monkeypatch.setattr(record, "write_report", raise_disk_full)
 
     directory = launch_job("stub", {"act": "drift"}, notebook=stub_notebook)
 

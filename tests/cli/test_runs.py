@@ -28,8 +28,8 @@ def test_list_orders_newest_last_and_skips_unreadable_runs(capsys):
         hours_ago=1, job="repair", status="attention", parameters={"live": True}
     )
     old, _ = create_stored_run(hours_ago=30)
-    damaged, _ = create_stored_run()
-    damaged.result_file.write_text("{")
+    corrupt, _ = create_stored_run()
+    corrupt.result_file.write_text("{")
     Path("runs/.gitkeep").touch()
 
     _, first, second, count = run_list_command(capsys)

@@ -137,7 +137,7 @@ def test_papermill_run_with_store_error_leaks_no_secret(
 
 def test_repush_rejected_by_gateway_or_mongodb_leaks_no_secret(mongod, monkeypatch, capfd):
     gateway = FakeGateway()
-    gateway.respond = lambda *_: ({"error": f"Bad comment {TEXT} by {AUTHOR}, key {KEY}"}, 400)
+    gateway.respond = lambda *_: ({"error": f"Invalid comment {TEXT} by {AUTHOR}, key {KEY}"}, 400)
     with MongoClient(mongod) as client, serve_app(gateway.app) as url:
         client["planted"]["epic"].insert_one(
             build_record("Comment", 1, comment=TEXT, author=AUTHOR)

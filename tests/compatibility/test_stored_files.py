@@ -4,14 +4,10 @@ import json
 import re
 from pathlib import Path
 
-import pytest
-
 import opslib
 from opslib.cli import main
-from opslib.clock import Clock
-from opslib.sandbox.fake_eagle import create_app
-from opslib.sandbox.wsgi_server import serve_app
-from tests.compatibility.released_files import NOTIFICATION_ID, V0_1_0
+from opslib.common.clock import Clock
+from tests.compatibility.released_files import NOTIFICATION_ID
 
 
 def list_leaves(value, path=()):
@@ -117,19 +113,6 @@ def test_undo_with_released_journal_restores_rows(release, open_released_environ
         for row in environment.list_rows(name, isPublished=True)
     ]
     assert {row["id"] for row in public_rows} <= original_ids
-
-
-@pytest.mark.parametrize("release", [V0_1_0], ids=["0.1.0"])
-def test_live_run_with_other_source_than_released_run_exits_2(
-    release, open_released_environment, monkeypatch
-):
-    environment = open_released_environment(is_repaired=True)
-    release.copy_run(release.repair_run)
-
-    with serve_app(create_app(environment.eagle)) as other_url:
-        monkeypatch.setenv("EAGLE_API_BASE", f"{other_url}/api/public")
-        with pytest.raises(opslib.UsageError, match=release.repair_run):
-            opslib.Repair.run(live=True)
 
 
 def test_backfill_with_released_state_skips_completed_stages(release, open_released_environment):

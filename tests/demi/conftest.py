@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.cosmos import CosmosStore
 from opslib.demi.sqlite import SqliteStore
 from opslib.settings import MirrorSettings

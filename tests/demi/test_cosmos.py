@@ -5,8 +5,8 @@ from email.utils import formatdate
 
 import pytest
 
-from opslib.clock import Clock
-from opslib.demi.request_units import RequestUnitLimiter
+from opslib.common.clock import Clock
+from opslib.demi.cosmos.request_units import RequestUnitLimiter
 from opslib.demi.store import WriteOperation
 from opslib.errors import StoreError, UsageError
 from tests.demi.credentials import FakeCredential
@@ -63,7 +63,7 @@ def test_missing_role_raises_without_retry(connect_store, proxy, code):
 
 
 def test_connection_string_as_key_raises_without_quoting_it(connect_store):
-    with pytest.raises(UsageError, match="COSMOS_KEY is wrong") as caught:
+    with pytest.raises(UsageError, match="COSMOS_KEY is invalid") as caught:
         connect_store(cosmos_key="AccountEndpoint=x;AccountKey=c2VjcmV0;")
     assert "c2VjcmV0" not in str(caught.value)
 

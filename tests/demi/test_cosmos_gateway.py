@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opslib import Reconcile, Repair
-from opslib.clock import Clock
-from opslib.demi.session_tokens import SessionTokens
+from opslib.common.clock import Clock
+from opslib.demi.cosmos.session_tokens import SessionTokens
 from opslib.demi.store import WriteOperation
 from tests.demi.credentials import FakeCredential
 from tests.demi.rows import build_comment, get_sorted_ids, get_statuses, seed_comments
@@ -47,7 +47,7 @@ def test_store_with_endpoint_discovery_uses_regional_endpoint(
     connect_store, local_env, cosmos_server, monkeypatch
 ):
     configure_gateway(local_env, sessionFailures=3)
-    monkeypatch.setattr("opslib.demi.cosmos_connection.is_loopback", lambda url: False)
+    monkeypatch.setattr("opslib.demi.cosmos.connection.is_loopback", lambda url: False)
     with (
         run_fault_proxy(cosmos_server, tls=True) as account,
         run_fault_proxy(cosmos_server, tls=True) as region,

@@ -3,10 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
-from opslib.demi.store import WriteOperation
+from opslib.demi.store import WriteOperation, open_store
 from opslib.errors import StoreError, UsageError
 from opslib.settings import MirrorSettings
 from tests.demi.rows import (

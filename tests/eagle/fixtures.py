@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.eagle.api.source import ApiSource
 from opslib.eagle.source import RecordBatch
 from opslib.model.kinds import COMMENTS, KINDS

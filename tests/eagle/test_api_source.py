@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 import pytest
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.errors import ReadError
 from opslib.model.kinds import COMMENTS
 from opslib.sandbox.corpus import DEMO, generate_corpus

@@ -22,7 +22,7 @@ from bson import (
 from pymongo import MongoClient
 from pymongo.errors import ServerSelectionTimeoutError
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.eagle.mongo.casts import cast_date, cast_string, parse_bson_date
 from opslib.eagle.mongo.repository import MongoRepository
 from opslib.eagle.mongo.source import MongoSource

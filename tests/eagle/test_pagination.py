@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from opslib.eagle.api.pagination import Page, paginate_records
+from opslib.eagle.api.pages import Page, paginate_records
 from opslib.errors import LimitError, ReadError
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib.eagle.api.responses import parse_comments, parse_item, parse_search
+from opslib.common.json import decode_response
+from opslib.eagle.api.pages import parse_comments, parse_item, parse_search
 from opslib.errors import ReadError
-from opslib.json_codec import decode_response
 
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/exchanges.json").read_text())
 EXCHANGES = {exchange["name"]: exchange for exchange in RECORDED}

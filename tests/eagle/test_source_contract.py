@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from opslib.clock import Clock
-from opslib.eagle.factory import open_source
+from opslib.common.clock import Clock
+from opslib.eagle.source import open_source
 from opslib.model.kinds import (
     COMMENTS,
     DOCUMENTS,
@@ -165,7 +165,6 @@ def test_record_omits_withheld_fields_and_keeps_others(open_with_records, kind, 
     expected = build_record(kind, build_id(0), city="Victoria", extra={"empty": {}, "size": 1.5})
     source = open_with_records([expected | dict.fromkeys(withheld, "internal")])
     assert merge_batches(source.scan_records(kind)).records == [expected]
-    assert source.info.withheld_fields[kind.name] == set(withheld)
 
 
 def test_project_is_flattened_to_current_block_with_references_populated(open_with_records):

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import pytest
 
 from opslib import Reconcile, Repair
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
-from opslib.demi.store import strip_system_fields
-from opslib.eagle.factory import open_source
+from opslib.eagle.source import open_source
 from opslib.model.kinds import KINDS
+from opslib.model.rows import strip_system_fields
 from opslib.sandbox.corpus import generate_corpus
 from opslib.sandbox.seed import build_mirror_rows, load_rows
 from tests.eagle.fixtures import build_id, merge_batches

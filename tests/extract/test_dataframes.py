@@ -83,7 +83,7 @@ def test_read_records_lone_surrogate_is_kept(environment):
         (("documents,comments",), "several kinds"),
         (("lists", "1"), "belong to no project"),
         (("documents", "4040"), "no project"),
-        (("documents", ""), "no project"),
+        (("documents", ""), "it is blank"),
     ],
 )
 def test_read_rows_invalid_argument_raises_usage_error(environment, arguments, message):

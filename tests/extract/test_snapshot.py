@@ -10,10 +10,10 @@ from operator import itemgetter
 import pytest
 
 from opslib import OpsError, Reconcile, Repair, Undo, UsageError, read_records, read_rows
-from opslib.demi.store import strip_system_fields
 from opslib.extract.snapshot import save_snapshot
 from opslib.extract.snapshot_file import Side, SnapshotBatch, read_snapshot, write_snapshot
 from opslib.model.kinds import DOCUMENTS, KINDS
+from opslib.model.rows import strip_system_fields
 from opslib.sandbox.drift import simulate_lost_pushes
 from opslib.sandbox.environment import open_snapshot_sandbox
 from tests.support.environment import PRIVATE, get_drift, get_findings, run_cli
@@ -130,7 +130,7 @@ def test_read_snapshot_any_truncation_or_bit_flip_raises(path):
     variants += [zstd.compress(b"".join(lines[:n] + lines[n + 1 :])) for n in range(len(lines))]
     for variant in variants:
         path.write_bytes(variant)
-        with pytest.raises(UsageError, match="damaged"):
+        with pytest.raises(UsageError, match="corrupt"):
             read_rows("documents", snapshot=path)
 
 

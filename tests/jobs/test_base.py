@@ -9,7 +9,7 @@ import pytest
 
 from opslib import NotCleanError, OpsError, StepOrderError, UsageError
 from opslib.runs.directory import RunDirectory
-from opslib.runs.verification import verify_run
+from opslib.runs.manifest import verify_run
 from tests.support.processes import get_only_run, start_process, wait_until
 from tests.support.stub_job import ROW_TEXT, StubJob
 

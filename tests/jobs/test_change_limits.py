@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from opslib import Backfill, Reconcile, Repair, UsageError
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.model.values import ABSENT
 from tests.support import oracle
 from tests.support.environment import (

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from opslib import Backfill, OpsError, Reconcile, Repair
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
+from opslib.common.clock import Clock
+from opslib.demi.store import open_store
 from opslib.model.kinds import KINDS, PROJECTS
 from opslib.runs.directory import RunDirectory, get_runs_root
 from opslib.sandbox.corpus import CorpusSize, generate_corpus

@@ -10,9 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opslib.errors import UsageError
-from opslib.jobs.backfill.parameters import BackfillParameters
-from opslib.jobs.parameter_types import KindNames, PushKindName, RecordId, RecordIds
-from opslib.jobs.parameters import WriteParameters
+from opslib.jobs.parameters import (
+    BackfillParameters,
+    KindNames,
+    PushKindName,
+    RecordId,
+    RecordIds,
+    WriteParameters,
+)
 
 PROJECT, PERIOD = "58851197aaecd9001b8227cc", "5faf0000000000000000000b"
 SITE = "https://projects.example"
@@ -54,7 +59,7 @@ def test_live_with_true_spelling_is_true(value):
     ],
 )
 def test_validate_values_with_invalid_value_names_parameter(name, value, cause):
-    with pytest.raises(UsageError, match=f"^Bad {name}: .*{cause}"):
+    with pytest.raises(UsageError, match=f"^Invalid {name}: .*{cause}"):
         parse_backfill(**{name: value})
 
 
@@ -166,13 +171,13 @@ def test_parameters_round_trip_through_json_unchanged():
 )
 def test_two_ids_are_both_kept_or_rejected(value):
     assert TargetParameters.validate_values({"ids": value}).ids == (PROJECT, PERIOD)
-    with pytest.raises(UsageError, match="Bad project: it has 2 ids"):
+    with pytest.raises(UsageError, match="Invalid project: it has 2 ids"):
         TargetParameters.validate_values({"project": value})
 
 
 @pytest.mark.parametrize("value", ["", ",", [], [""], f"{PROJECT},{PERIOD[:-1]}", f"{PROJECT},x"])
 def test_record_ids_with_empty_or_invalid_item_raises(value):
-    with pytest.raises(UsageError, match="Bad ids"):
+    with pytest.raises(UsageError, match="Invalid ids"):
         TargetParameters.validate_values({"ids": value})
 
 
@@ -186,7 +191,7 @@ def test_record_ids_with_arbitrary_value_returns_ids_or_usage_error(value):
 
 def test_validate_values_with_injected_none_raises():
     assert TargetParameters.validate_values({"project": None}).project is None
-    with pytest.raises(UsageError, match="Bad project: it is blank"):
+    with pytest.raises(UsageError, match="Invalid project: it is blank"):
         TargetParameters.validate_values({"project": None}, injected=["project"])
 
 

@@ -130,7 +130,7 @@ def test_partial_run_with_concurrent_pushes_publishes_nothing_unpublished(concur
 def test_undo_with_concurrent_pushes_overwrites_and_publishes_nothing(concurrent_writer):
     environment, edits = concurrent_writer.mutator.environment, concurrent_writer.remaining_edits
     repair, original, _ = run_with_concurrent_writes(concurrent_writer, Repair, **REPAIR_ALL)
-    entries = read_entries(repair.folder.journal_file)
+    entries = [entry for _, entry in read_entries(repair.folder.journal_file)]
     merged = {entry["key"] for entry in entries if len(entry["before"]) > 1}
     concurrent_writer.remaining_edits = edits
     concurrent_writer.mutator.edited.clear()

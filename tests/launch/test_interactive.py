@@ -8,7 +8,7 @@ import pytest
 
 import opslib
 from opslib.cli import main
-from opslib.runs.history import list_stored_runs
+from opslib.runs.listing import list_stored_runs
 from tests.support.kernels import execute_cell, get_error, start_kernel
 from tests.support.stored_runs import create_stored_run
 from tests.support.stub_job import STUB_IMPORT

@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 from papermill import PapermillExecutionError, execute_notebook
 
 from opslib.cli import main
-from opslib.launch import format_summary, launch_job
+from opslib.cli.console import format_summary
+from opslib.launch.launcher import launch_job
+from opslib.runs.manifest import verify_run
 from opslib.runs.result import NextStep
-from opslib.runs.verification import verify_run
 from tests.support.processes import get_only_run
 from tests.support.stored_runs import create_stored_run
 from tests.support.stub_job import ROW_TEXT, write_notebook

@@ -11,7 +11,7 @@ from papermill import PapermillExecutionError, execute_notebook
 
 from opslib.cli import main
 from opslib.runs.directory import RunDirectory
-from opslib.runs.verification import verify_run
+from opslib.runs.manifest import verify_run
 from tests.support.processes import (
     PAPERMILL,
     get_only_run,
@@ -85,7 +85,7 @@ def test_papermill_with_blank_yaml_value_is_rejected(stub_notebook):
 
     process = run_command(PAPERMILL, stub_notebook, "out.ipynb", "-f", "parameters.yaml")
 
-    assert "Bad reason: it is blank" in process.stderr
+    assert "Invalid reason: it is blank" in process.stderr
     assert RunDirectory(get_only_run()).read_result().exit_code == 2
 
 

@@ -6,8 +6,8 @@ import nbformat
 import pytest
 
 from opslib.cli import main
-from opslib.launch.notebook_parameters import parse_notebook_parameters
-from opslib.runs.history import list_stored_runs
+from opslib.launch.notebooks import parse_notebook_parameters
+from opslib.runs.listing import list_stored_runs
 from tests.support.environment import PRIVATE
 from tests.support.stub_job import STUB_IMPORT, write_cells
 

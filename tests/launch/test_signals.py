@@ -12,7 +12,7 @@ import pytest
 
 from opslib.cli import main
 from opslib.runs.directory import RunDirectory
-from opslib.runs.history import StoredRun
+from opslib.runs.listing import StoredRun
 from tests.support.fake_webhook import serve_webhook
 from tests.support.processes import OPSLIB, get_only_run, has_ended, start_process, wait_until
 

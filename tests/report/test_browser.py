@@ -61,7 +61,7 @@ def test_report_omits_cell_source(page):
 
 def test_table_expands_and_sorts_in_both_directions(page):
     assert len(get_column_texts(page, 1)) < 30
-    page.get_by_role("button", name="Show 30 rows").click()
+    page.get_by_role("button", name="Show 24 more rows").click()
 
     page.get_by_role("columnheader", name="pages").click()
     assert get_column_texts(page, 2) == ["5", *map(str, range(20, 47)), "900", "10,000"]

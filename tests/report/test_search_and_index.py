@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from opslib.report import findings_search
-from opslib.runs.findings_csv import FindingRow
+from opslib.report import html
 from opslib.runs.result import NextStep
+from opslib.runs.tables import FindingRow
 from tests.support.reports import build_report
 
 MARKUP = '</script><!--<script>document.title="ran"</script><img src="http://127.0.0.1:1/x">&amp;'
@@ -42,7 +42,7 @@ def test_search_finds_finding_beyond_first_table_rows(open_page, count, number):
     expect(rows).to_have_count(1, timeout=60_000)
     expect(rows).to_contain_text(f"Appendix {number}:")
     assert report.stat().st_size < 10_000_000
-    assert "covers only" not in page.locator("#findings > p").inner_text()
+    assert "covers only" not in page.locator("#findings p.ops-note").inner_text()
 
 
 def test_search_displays_and_matches_markup_as_text(open_page):
@@ -59,7 +59,7 @@ def test_search_displays_and_matches_markup_as_text(open_page):
 
 @pytest.mark.parametrize("limit", [("MAX_EMBEDDED_FINDINGS", 20), ("MAX_EMBEDDED_BYTES", 3000)])
 def test_report_over_limit_names_findings_csv(limit, monkeypatch):
-    monkeypatch.setattr(findings_search, *limit)
+    monkeypatch.setattr(html, *limit)
 
     page = build_report(lines=build_findings(100)).read_text()
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from opslib.rules.row_builder import build_row
+from opslib.rules.rows import build_row
 
 NOW, NOW_TEXT = datetime(2026, 10, 2, 12, tzinfo=UTC), "2026-10-02T12:00:00.000Z"
 ID, PARENT_ID = "5fee0000000000000000000a", "5faa0000000000000000000b"

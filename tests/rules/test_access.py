@@ -4,21 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opslib.model.access import get_access_level, is_live, is_sealed
-from opslib.model.kinds import DOCUMENTS, UPDATES
+from opslib.model.access import get_access_level, is_sealed, is_update_published
+from opslib.model.kinds import COMMENTS, DOCUMENTS, UPDATES
 from opslib.rules import access
-from opslib.rules.kinds import compute_acl
+from opslib.rules.access import compute_acl
 from tests.rules.builders import NOW
 
 
 def test_compute_cascade_acl_blank_roles_do_not_admit_staff():
     row = {"read": [], "sources": {"eagle": {"read": [" "]}}}
-    assert access.compute_cascade_acl(row, ["public"]) == ["sysadmin"]
+    assert access.compute_cascade_acl(COMMENTS, row, ["public"]) == ["sysadmin"]
 
 
 def test_compute_cascade_acl_document_starts_from_own_acl():
     row = {"read": ["staff"], "ownRead": ["public"]}
-    assert access.compute_cascade_acl(row, ["public"]) == ["staff", "idir", "public"]
+    assert access.compute_cascade_acl(COMMENTS, row, ["public"]) == ["staff", "idir", "public"]
 
 
 def test_access_level_without_seal_is_not_named_sealed():
@@ -47,8 +47,10 @@ def test_is_sealed_requires_level_and_timestamp(row, expected):
         ("draft", "2020-01-01T00:00:00.000Z", False),
     ],
 )
-def test_is_live_requires_published_status_and_past_date(status, publish_date, expected):
-    assert is_live({"status": status, "publishDate": publish_date}, NOW) is expected
+def test_is_update_published_requires_published_status_and_past_date(
+    status, publish_date, expected
+):
+    assert is_update_published({"status": status, "publishDate": publish_date}, NOW) is expected
 
 
 ROLE_LEVELS = {"team": 1, "staff": 2, "idir": 3, "public": 4}
@@ -76,7 +78,9 @@ def test_compute_acl_any_record_never_exceeds_parent(record, parent_acl):
     stored = {**record, "sources": {"eagle": record}}
     assert get_level(compute_acl(DOCUMENTS, record, parent_acl)) <= get_level(parent_acl)
     assert get_level(compute_acl(UPDATES, record, parent_acl)) <= get_level(parent_acl)
-    assert get_level(access.compute_cascade_acl(stored, parent_acl)) <= get_level(parent_acl)
+    assert get_level(access.compute_cascade_acl(COMMENTS, stored, parent_acl)) <= get_level(
+        parent_acl
+    )
 
 
 @given(records, st.none() | roles)

@@ -4,11 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib.json_codec import decode_json, encode_json
-from opslib.model.kinds import KINDS
-from opslib.rules.field_diff import build_field_diffs, get_display_name
-from opslib.rules.kinds import compute_acl, is_accepted_acl, map_content
-from opslib.rules.row_builder import find_stale_fields, is_older_than_stored
+from opslib.common.json import decode_json, encode_json
+from opslib.model.kinds import KINDS, PROJECTS
+from opslib.rules.access import compute_acl
+from opslib.rules.legacy import is_accepted_acl
+from opslib.rules.mappings import map_content
+from opslib.rules.masking import build_field_diffs, get_display_name
+from opslib.rules.staleness import find_stale_fields, is_older_than_stored
 from tests.rules.builders import ID, NOW, PUBLIC, build_test_row
 
 texts = st.text(max_size=8) | st.sampled_from(
@@ -32,9 +34,7 @@ SOURCE_FIELDS = (
 )
 
 
-@pytest.mark.parametrize(
-    "kind", [k for k in KINDS.values() if not k.is_externally_seeded], ids=repr
-)
+@pytest.mark.parametrize("kind", [k for k in KINDS.values() if k is not PROJECTS], ids=repr)
 @settings(max_examples=100)
 @given(data=st.data())
 def test_build_row_arbitrary_json_is_storable_and_in_sync(kind, data):

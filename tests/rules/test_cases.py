@@ -20,11 +20,12 @@ from opslib.model.kinds import (
     UPDATES,
 )
 from opslib.model.rows import is_created_in_demi, is_taken_over
-from opslib.rules import accepted_values, access
-from opslib.rules.kinds import compute_acl, is_accepted_acl
-from opslib.rules.parent_index import build_parent_entries, build_parent_entry
-from opslib.rules.restrictions import cap_row_access
-from opslib.rules.row_builder import build_row
+from opslib.rules import access, legacy
+from opslib.rules.access import compute_acl
+from opslib.rules.legacy import is_accepted_acl
+from opslib.rules.parents import build_parent_entries, build_parent_entry
+from opslib.rules.rows import build_row
+from opslib.rules.takedowns import cap_row_access
 from opslib.rules.text import remove_control_characters, strip_markup
 from tests.rules.builders import NOW
 from tests.rules.cases import parametrize_current_cases, parametrize_runbook_cases
@@ -34,7 +35,9 @@ PARENT_KINDS = {"project": PROJECTS, "notification": NOTIFICATIONS, "period": PE
 
 def compute_case_cascade_acl(source_acl, case):
     row = {"read": case["storedRead"], "sources": {"eagle": {"read": source_acl}}}
-    return access.compute_cascade_acl(row | {"isDeleted": case["isDeleted"]}, case["parentRead"])
+    return access.compute_cascade_acl(
+        COMMENTS, row | {"isDeleted": case["isDeleted"]}, case["parentRead"]
+    )
 
 
 def get_project_owner(row):
@@ -49,7 +52,9 @@ def cascade_project_acl(case):
 CURRENT_RULES = {
     "seedAcl": lambda case: access.compute_own_acl(case["read"]),
     "constrain": lambda case: access.constrain_acl(case["own"], case["cap"]),
-    "sameAccess": lambda case: access.is_same_access(case["a"], case["b"]),
+    "sameAccess": lambda case: (
+        access.compare_access(case["a"], case["b"]) is access.AccessChange.SAME
+    ),
     "updateRead": lambda case: compute_acl(UPDATES, case["record"], case["parentRead"]),
     "cascadeRead": lambda case: compute_case_cascade_acl(case["sourceRead"], case),
     "clean": lambda case: remove_control_characters(case["value"]),
@@ -59,9 +64,9 @@ CURRENT_RULES = {
     "projectCascade": cascade_project_acl,
 }
 RUNBOOK_RULES = {
-    "seedAcl": lambda case: accepted_values.compute_runbook_own_acl(case["read"]),
-    "constrain": lambda case: accepted_values.constrain_runbook_acl(case["own"], case["cap"]),
-    "updateRead": lambda case: accepted_values.compute_runbook_acl(
+    "seedAcl": lambda case: legacy.compute_legacy_own_acl(case["read"]),
+    "constrain": lambda case: legacy.constrain_legacy_acl(case["own"], case["cap"]),
+    "updateRead": lambda case: legacy.compute_legacy_acl(
         UPDATES, case["record"], case["parentRead"]
     ),
 }
@@ -129,7 +134,7 @@ def test_is_accepted_acl_runbook_child_is_accepted(case):
     record = {"read": inputs["eagleRead"], "isDeleted": inputs["isDeleted"]}
     for kind in [COMMENTS] if parent.kind is PERIODS else [DOCUMENTS, PERIODS]:
         parent_acl = parent.get_acl_for(kind)
-        assert accepted_values.compute_runbook_acl(kind, record, parent_acl) == case["expected"]
+        assert legacy.compute_legacy_acl(kind, record, parent_acl) == case["expected"]
         assert is_accepted_acl(kind, case["expected"], record, parent_acl)
 
 
@@ -139,7 +144,7 @@ def test_is_accepted_acl_runbook_update_is_accepted_unless_wrongly_hidden(case):
     if parent is not None:
         row = {"id": "1", "sources": {"eagle": {"read": parent.get("eagleRead")}}} | parent
         parent_acl = build_parent_entry(PROJECTS, row).get_acl_for(UPDATES)
-    assert accepted_values.compute_runbook_acl(UPDATES, record, parent_acl) == case["expected"]
+    assert legacy.compute_legacy_acl(UPDATES, record, parent_acl) == case["expected"]
     is_wrongly_hidden = (
         record.get("status") is not None
         and not record.get("read")

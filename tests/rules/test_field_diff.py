@@ -1,8 +1,9 @@
 import pytest
 
-from opslib.model.field_diff import MASKED, FieldDiff
+from opslib.model.comparison import MASKED, FieldDiff
 from opslib.model.kinds import COMMENTS, DOCUMENTS, ORGANIZATIONS
-from opslib.rules.field_diff import build_field_diffs, find_changed_fields, is_free_text_field
+from opslib.rules.masking import build_field_diffs, is_free_text_field
+from opslib.rules.rows import find_changed_fields
 from tests.rules.builders import NOW, PUBLIC
 
 STAFF = ["staff"]

@@ -4,7 +4,7 @@ import pytest
 
 from opslib.model.kinds import COMMENTS, DOCUMENTS, NOTIFICATIONS, PERIODS, PROJECTS, UPDATES
 from opslib.model.parents import PublicationStatus
-from opslib.rules.parent_index import ParentIndex
+from opslib.rules.parents import ParentIndex
 from opslib.rules.takedowns import is_possible_takedown
 from tests.rules.builders import ID, PARENT_ID, PUBLIC
 

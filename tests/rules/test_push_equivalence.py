@@ -10,10 +10,11 @@ from bson import json_util
 from pymongo import MongoClient
 
 from opslib.eagle.mongo.repository import MongoRepository
-from opslib.jobs.parameter_types import PUSH_KINDS
-from opslib.rules.kinds import compute_acl
-from opslib.rules.parent_index import build_parent_entry
-from opslib.rules.row_builder import build_row, find_stale_fields
+from opslib.model.kinds import PUSH_KINDS
+from opslib.rules.access import compute_acl
+from opslib.rules.parents import build_parent_entry
+from opslib.rules.rows import build_row
+from opslib.rules.staleness import find_stale_fields
 from opslib.settings import MongoSettings
 from tests.rules.builders import COMMENT_DEFAULTS, ORGANIZATION_DEFAULTS, PERIOD_DEFAULTS
 

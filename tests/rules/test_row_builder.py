@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opslib.model.kinds import COMMENTS, DOCUMENTS, KINDS, ORGANIZATIONS, PERIODS, UPDATES
-from opslib.rules.owned_fields import merge_copies
-from opslib.rules.row_builder import find_stale_fields
+from opslib.model.kinds import COMMENTS, DOCUMENTS, KINDS, ORGANIZATIONS, PERIODS, PROJECTS, UPDATES
+from opslib.rules.rows import merge_copies
+from opslib.rules.staleness import find_stale_fields
 from tests.rules.builders import ID, NOW_TEXT, build_test_row
 
 DAY = "2026-03-01T08:00:00.000Z"
-WRITTEN_KINDS = [kind for kind in KINDS.values() if not kind.is_externally_seeded]
+WRITTEN_KINDS = [kind for kind in KINDS.values() if kind is not PROJECTS]
 
 
 def find_stale(kind, fields, stored, labels=None):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opslib.errors import OpsError
-from opslib.runs.findings_csv import (
+from opslib.runs.tables import (
     FindingRow,
     create_findings_frame,
     iterate_findings,
@@ -15,8 +15,8 @@ from opslib.runs.findings_csv import (
 )
 
 PATH = Path("findings.csv")
-NAMES = st.text("=+-@'\",; \t\r\nNA1é", max_size=8) | st.text(
-    st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=20
+NAMES = st.text("=+-@'\",; \t\nNA1é", max_size=8) | st.text(
+    st.characters(exclude_categories=["Cs", "Cc"]), max_size=20
 )
 
 
@@ -28,7 +28,7 @@ def save_and_read_names(names):
         return [row["name"] for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1+1", "\t=1", "\r=1"])
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1+1", "\t=1"])
 def test_write_findings_with_formula_prefixes_apostrophe(name):
     assert save_and_read_names([name]) == ["'" + name]
 
@@ -45,11 +45,12 @@ def test_findings_round_trip_preserves_any_name(names):
     assert list(read_findings(PATH)["name"]) == names
 
 
-def test_write_findings_with_lone_surrogate_replaces_it():
-    assert save_and_read_names(["Plan \ud83d"]) == ["Plan ?"]
+def test_write_findings_with_lone_surrogate_or_control_character_replaces_it():
+    names = ["Plan \ud83d", "\r=1", "a\0b\x1b[2J"]
+    assert save_and_read_names(names) == ["Plan  ", "' =1", "a b [2J"]
 
 
-@given(st.lists(st.tuples(st.sampled_from("ABC"), st.text('AB,"\r\n', max_size=6)), max_size=8))
+@given(st.lists(st.tuples(st.sampled_from("ABC"), st.text('AB,"\n', max_size=6)), max_size=8))
 def test_iterate_findings_by_id_matches_filtered_rows(pairs):
     rows = [FindingRow(record_id, "documents", "eagleOnly", name) for record_id, name in pairs]
     write_findings(PATH, create_findings_frame(rows))
@@ -76,5 +77,5 @@ def test_read_findings_with_seven_columns_derives_leak_flag():
 def test_iterate_findings_with_truncated_file_raises(text):
     PATH.write_text(text)
 
-    with pytest.raises(OpsError, match="is damaged"):
+    with pytest.raises(OpsError, match="is corrupt"):
         list(iterate_findings(PATH))

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import UsageError
-from opslib.model.kinds import COMMENTS, PERIODS, PROJECTS
-from opslib.runs.findings_csv import FindingRow, create_findings_frame, write_findings
+from opslib.model.kinds import COMMENTS, PROJECTS
 from opslib.runs.ids_file import read_ids
+from opslib.runs.tables import FindingRow, create_findings_frame, write_findings
 
 A, B, C = "5fba000000000000000000a1", "5fba000000000000000000b2", "5fba000000000000000000c3"
 FILE = Path("ids.csv")
@@ -23,17 +23,15 @@ def read_content(text, kind=COMMENTS):
     "text",
     [
         f"{B}\n{A}\n{A}",
-        f"{A}, {B},",
         f"\ufeff{A.upper()}\r\n\r\n  {B}\t\r\n",
         f"{A}\r{B}\r",
         f"\"{A}\"\n'{B}'",
         f"_id\n{A}\n{B}",
+        f"Title,Record,Pages\nPlan,{A},12\nMap,{B},3",
         f"Comment IDs\n{A}\n{B}",
         f"# lost on Tuesday\n{A}  # the first\n{B}",
         f"ObjectId(\"{A}\"),\nnew ObjectId('{B}')",
-        f'["{A}", "{B}"]',
         f'{{"_id":{{"$oid":"{A}"}}}}\n{{ _id: ObjectId("{B}") }}',
-        f"period,_id\n{C},{A}\n{C},ObjectId({B})",
         f"Drift in March\n\nid;kind;name\n{A};comments;x\n;;\n{C};documents;y\n{B};comment;z",
         f'sep=,\nid,kind\n="{A}",comments\n\'{B},comments',
         f"id\tname\n{A}\tRésumé\n{B}\tx".encode("cp1252"),
@@ -56,33 +54,26 @@ def test_read_ids_findings_csv_returns_id_column_of_kind():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"{A}\n\n{B[:-1]}\n", "line 3: .* is not an id"),
-        (f"{A[:-1]}\n{B}", "line 1: .* is not an id"),
-        (f"{A}{B}", "line 1: .* is not an id"),
-        (f"id,kind\n{A},comments\n6.5E+23,comments", "line 3: a spreadsheet turned"),
+        (f"{A}\n\n{B[:-1]}\n", "line 3: .* is not one id"),
+        (f"{A[:-1]}\n{B}", "line 1: .* is not one id"),
+        (f"{A}{B}", "line 1: .* is not one id"),
+        (f"id,kind\n{A},comments\n6.5E+23,comments", "line 3: .*a spreadsheet turned"),
         (f"id,kind\n{A},comments\n,comments", "line 3: the id is missing"),
         (f"id,kind\n{A},coments", "line 2: its kind"),
         (f'id,name\n{A},"open\n{B},x', "not CSV"),
         (f"id,kind\n{A},documents", "has no comment ids"),
         ("\n", "has no comment ids"),
-        (f"Period ID,Project ID\n{A},{B}", "line 1: it is not clear which column"),
-        (f"Old ID,New ID\n{A},{B}", "line 1: it is not clear which column"),
-        (f"Period ID\n{A}", "line 1: it is not clear which column"),
+        (f"Period ID,Project ID\n{A},{B}", "several columns of ids .'Period ID', 'Project ID'"),
+        (f"period,_id\n{A},{B}", "several columns of ids .'period', '_id'"),
+        (f"{A}, {B},", "several columns of ids .'column 1', 'column 2'"),
+        (f"{A} {B}", "line 1: .* it has 2 ids"),
+        ("Title,Pages\nPlan,12", "no column of ids .'Title', 'Pages'"),
         (A.encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_read_ids_invalid_file_raises_with_cause(text, message):
     with pytest.raises(UsageError, match=message):
         read_content(text)
-
-
-@pytest.mark.parametrize(
-    "header",
-    ["Period ID,Comment ID", "periodId,commentId", "COMMENT_PERIOD_ID,COMMENT_IDS"],
-)
-def test_read_ids_several_id_columns_selects_column_of_kind(header):
-    text = f"{header}\n{A},{B}\n"
-    assert (read_content(text, PERIODS), read_content(text, COMMENTS)) == ([A], [B])
 
 
 def test_read_ids_without_kind_returns_actionable_findings_of_every_kind():
@@ -98,12 +89,8 @@ def test_read_ids_without_kind_returns_actionable_findings_of_every_kind():
 
 def test_read_ids_without_kind_rejects_several_id_columns():
     assert read_content(f"Period ID\n{A}\n382", None) == ["382", A]
-    with pytest.raises(UsageError, match="not clear which column"):
+    with pytest.raises(UsageError, match="several columns of ids"):
         read_content(f"Period ID,Comment ID\n{A},{B}", None)
-
-
-def test_read_ids_column_of_other_kind_is_skipped():
-    assert read_content(f"Period ID,Record ID\n{A},{B}") == [B]
 
 
 FRAGMENTS = st.sampled_from([A, B.upper(), "id", "kind", "Comment ID", "comments", *'\n\r,;\t|"#'])
@@ -120,5 +107,6 @@ def test_read_ids_arbitrary_content_returns_ids_from_it_or_raises_usage_error(co
     else:
         assert ids == sorted(set(ids)) != []
         assert all(
-            re.fullmatch("[0-9a-f]{24}", key) and key.encode() in data.lower() for key in ids
+            re.fullmatch("[0-9a-f]{24}|[0-9]{1,9}", key) and key.encode() in data.lower()
+            for key in ids
         )

@@ -27,4 +27,4 @@ def test_journal_preserves_lone_surrogate(tmp_path):
     Journal(path, header).append([entry])
 
     assert read_header(path) == header
-    assert list(read_entries(path)) == [entry, entry]
+    assert [read for _, read in read_entries(path)] == [entry, entry]

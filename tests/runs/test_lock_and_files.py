@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from opslib.errors import OpsError, UsageError
-from opslib.runs.atomic_files import write_atomically
 from opslib.runs.directory import RunDirectory
+from opslib.runs.files import write_atomically
 from opslib.runs.lock import acquire_lock
 from tests.support.processes import start_process
 from tests.support.stored_runs import create_stored_run

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.demi.store import WriteOperation
 from opslib.model.kinds import KINDS, PERIODS

@@ -2,7 +2,7 @@ import httpx
 import pytest
 from flask import Flask
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.wsgi_server import serve_app
 

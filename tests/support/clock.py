@@ -1,6 +1,6 @@
 """A clock for tests that count waits."""
 
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 
 
 class FakeClock(Clock):

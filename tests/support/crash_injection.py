@@ -8,9 +8,8 @@ import threading
 from contextlib import suppress
 
 from opslib import OpsError, Repair, StoreError
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
-from opslib.demi.store import WriteResult
+from opslib.common.clock import Clock
+from opslib.demi.store import WriteResult, open_store
 from opslib.settings import MirrorSettings
 from tests.support.stores import SpyStore
 

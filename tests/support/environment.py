@@ -11,14 +11,15 @@ from dataclasses import replace
 import pytest
 
 from opslib import Reconcile, Repair
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
-from opslib.demi.store import WriteOperation, strip_system_fields
+from opslib.demi.store import WriteOperation
 from opslib.errors import OpsError
 from opslib.model.kinds import CONTAINERS, KINDS
+from opslib.model.rows import strip_system_fields
 from opslib.model.values import ABSENT
 from opslib.runs.directory import get_runs_root
-from opslib.runs.history import list_stored_runs
+from opslib.runs.listing import list_stored_runs
 from opslib.sandbox.corpus import DEMO
 from opslib.sandbox.drift import get_first_notification, inject_id_collision
 from opslib.sandbox.fake_demi import FakePushHandler

@@ -3,9 +3,9 @@ from contextlib import ExitStack, closing
 import pytest
 from flask import request as http_request
 
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
+from opslib.demi.store import open_store
 from opslib.sandbox.corpus import generate_corpus
 from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.record_collection import RecordCollection

@@ -7,8 +7,8 @@ import time
 from itertools import count
 
 from opslib import Backfill, Repair
-from opslib.demi.store import strip_system_fields
 from opslib.model.kinds import DOCUMENTS
+from opslib.model.rows import strip_system_fields
 from opslib.sandbox.owned_rows import ENGAGE_PERIOD_ID, ENGAGE_URL, add_owned_rows
 from opslib.sandbox.seed import build_chunk_rows
 from tests.support import oracle

@@ -2,14 +2,16 @@
 
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from opslib.report.run_record import save_run_record
+from opslib.report.record import finalize_record
 from tests.support.stored_runs import create_stored_run
 
 
 def build_report(*cells, **fields):
     """Return the report of a notebook with these cells: Markdown, or a view that a cell shows."""
     directory, result = create_stored_run(**fields)
-    save_run_record(directory, result, new_notebook(cells=[_create_cell(cell) for cell in cells]))
+    finalize_record(
+        directory, result, new_notebook(cells=[_create_cell(cell) for cell in cells]), alert=False
+    )
     return directory.report_file
 
 

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 
 from opslib.runs.directory import RunDirectory
-from opslib.runs.findings_csv import create_findings_frame, write_findings
 from opslib.runs.manifest import write_manifest
+from opslib.runs.tables import create_findings_frame, write_findings
 
 SYSTEMS = {"eagle": "http://127.0.0.1:1/api/public", "mirror": "sqlite:////nowhere/demi.db"}
 

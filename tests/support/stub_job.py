@@ -13,7 +13,7 @@ from opslib.jobs.base import Job, register_step
 from opslib.jobs.outcome import RunOutcome, RunProgress
 from opslib.jobs.parameters import WriteParameters
 from opslib.report.elements import Table, View
-from opslib.runs.findings_csv import FindingRow, create_findings_frame
+from opslib.runs.tables import FindingRow, create_findings_frame
 
 ROOT = Path(__file__).parents[2]
 ROW_TEXT = "a sentence from somebody's comment"

@@ -3,8 +3,8 @@
 import pytest
 
 from opslib import Backfill, Reconcile, Repair
-from opslib.demi.store import strip_system_fields
-from opslib.rules.kinds import RULES
+from opslib.model.rows import strip_system_fields
+from opslib.rules.mappings import ADDED_FIELDS
 from opslib.sandbox.owned_rows import (
     ENGAGE_PERIOD_ID,
     ENGAGE_URL,
@@ -161,7 +161,7 @@ def test_repair_created_rows_have_newest_fields_and_keep_stored_values(create_en
         "uploadSha256": environment.list_rows("documents"),
     }
     assert all(field in kind_rows[0] for field, kind_rows in rows.items())
-    assert sum(len(rules.added_fields) for rules in RULES.values()) == 46
+    assert sum(len(fields) for fields in ADDED_FIELDS.values()) == 46
     assert environment.get_row("updates", update_id)["pinned"] is False
     received_date = "2024-05-06T07:08:09.000Z"
     environment.edit_row("notifications", notification_id, notificationReceivedDate=received_date)
@@ -176,7 +176,7 @@ def test_repair_mirror_without_newest_fields_writes_nothing(create_environment):
     load_rows(
         environment.store,
         (
-            (kind.container, {f: v for f, v in row.items() if f not in RULES[kind].added_fields})
+            (kind.container, {f: v for f, v in row.items() if f not in ADDED_FIELDS.get(kind, ())})
             for kind, row in build_mirror_rows(environment.records)
         ),
     )

@@ -55,10 +55,11 @@ class Investigate(Job[InvestigateParameters]):
     @register_step
     def survey(self) -> View:
         """Find the record, compare it with its ancestors and descendants, and trace the causes."""
-        context, record_id, now = self.context, self.parameters.id, self._engine.clock.now()
+        context, record_id = self.context, self.parameters.id
         if self.parameters.is_name:
-            record_id = find_key_by_name(record_id, self._engine, context.source, now)
+            record_id = find_key_by_name(record_id, self._engine, context.source)
         tree = self._loaded_tree = load_tree(record_id, self._engine, context)
+        now = self._engine.clock.now()
         self._attachments = read_attachments(tree.subject, self._engine, context.source, now)
         self.causes = group_root_causes(tree)
         self.findings = build_findings_frame(tree.results)

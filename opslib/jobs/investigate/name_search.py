@@ -40,7 +40,7 @@ class AmbiguousNameError(UsageError):
         super().__init__("\n".join([heading, *lines]))
 
 
-def find_key_by_name(query: str, engine: SyncEngine, source: Source, now: datetime) -> str:
+def find_key_by_name(query: str, engine: SyncEngine, source: Source) -> str:
     """Return the key of the one record whose name equals `query`, or else has all its words.
 
     Raises UsageError if no record matches, or if several do.
@@ -53,6 +53,7 @@ def find_key_by_name(query: str, engine: SyncEngine, source: Source, now: dateti
 
     for root_kind in ROOT_KINDS:
         engine.index_kind(root_kind)
+    now = engine.clock.now()
     for kinds in _SEARCH_TIERS:
         matches: dict[str, list[Candidate]] = {}
         for kind in kinds:

@@ -114,9 +114,8 @@ def load_tree(record_id: str, engine: SyncEngine, context: RunContext) -> Record
     """Compare the record `record_id` with its ancestors and descendants. `engine` is unscoped."""
     kind, key = _locate_record(record_id, engine)
     if kind in ROOT_KINDS:
-        loader = _TreeLoader(context.create_engine(project=key), context.source, engine.clock.now())
-        return loader.load_root_tree(key)
-    return _TreeLoader(engine, context.source, engine.clock.now()).load_child_tree(kind, key)
+        return _TreeLoader(context.create_engine(project=key), context.source).load_root_tree(key)
+    return _TreeLoader(engine, context.source).load_child_tree(kind, key)
 
 
 def _locate_record(record_id: str, engine: SyncEngine) -> tuple[Kind, str]:
@@ -136,10 +135,10 @@ def _locate_record(record_id: str, engine: SyncEngine) -> tuple[Kind, str]:
 class _TreeLoader:
     """Compares parent kinds before child kinds, as the engine requires."""
 
-    def __init__(self, engine: SyncEngine, source: Source, now: datetime) -> None:
+    def __init__(self, engine: SyncEngine, source: Source) -> None:
         self._engine = engine
         self._source = source
-        self._now = now
+        self._now = engine.clock.now()
         self._nodes: dict[tuple[Kind, str], RecordNode] = {}
         self._read_error = ""
 

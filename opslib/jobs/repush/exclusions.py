@@ -2,17 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opslib.demi.rows import RowReader
 from opslib.eagle.mongo.repository import MongoRepository, get_record_key
 from opslib.eagle.mongo.schemas import MODELS, apply_schema
-from opslib.jobs.repush.selection import Exclusion
 from opslib.model.access import AccessLevel, get_access_level, is_restricted_by_staff, is_sealed
 from opslib.model.kinds import NOTIFICATIONS, UPDATES, Kind
 from opslib.model.values import Record, Row
 from opslib.rules.access import compute_acl, inherits_parent_acl
 from opslib.rules.parents import build_parent_index
 from opslib.rules.takedowns import is_possible_takedown
+
+
+class Exclusion(NamedTuple):
+    reason: str
+    override_flag: str | None
+    """The flag that pushes the record anyway, or None if no push of it would be correct."""
+    is_restricted_by_staff: bool = False
+
 
 _ACCESS_FIELDS = ("read", "isDeleted", "project")
 _ALLOW_WIDEN = "--allow-widen"

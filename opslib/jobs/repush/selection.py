@@ -7,7 +7,6 @@ from datetime import datetime
 from enum import StrEnum
 from itertools import batched, chain
 from pathlib import Path
-from typing import NamedTuple
 
 from opslib.demi.push_client import PushResult
 from opslib.eagle.mongo.casts import parse_bson_date
@@ -16,7 +15,7 @@ from opslib.eagle.mongo.schemas import MODELS
 from opslib.eagle.source import Source
 from opslib.errors import UsageError
 from opslib.jobs.parameters import DEFAULT_KIND, RepushParameters
-from opslib.jobs.repush.exclusions import ExclusionChecker
+from opslib.jobs.repush.exclusions import Exclusion, ExclusionChecker
 from opslib.model.kinds import PUSH_KINDS, Kind
 from opslib.model.values import Record
 from opslib.runs.checkpoints import RepushCheckpoint
@@ -34,13 +33,6 @@ class RepushFinding(StrEnum):
     EXCLUDED = "held"
     NOT_IN_MONGO = "notInMongo"
     NO_ACL = "noRead"
-
-
-class Exclusion(NamedTuple):
-    reason: str
-    override_flag: str | None
-    """The flag that pushes the record anyway, or None if no push of it would be correct."""
-    is_restricted_by_staff: bool = False
 
 
 @dataclass

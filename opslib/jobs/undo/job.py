@@ -220,20 +220,13 @@ def list_undoable_runs() -> list[StoredRun]:
     return [run for run in list_stored_runs(get_runs_root()) if run.directory.journal_file.exists()]
 
 
-def count_writes(result: Result) -> int:
-    return sum(
-        counters.get("written", 0) + counters.get("cascaded", 0)
-        for counters in result.counts.values()
-    )
-
-
 def _require_complete_journal(directory: RunDirectory, result: Result) -> None:
     """Compare the journal with the result's counters: a run may have no manifest."""
     if result.job == "repush":
         raise UsageError(
             f"Run {result.run} is a repush. DEMI made those writes, and they cannot be undone."
         )
-    path, write_count = directory.journal_file, count_writes(result)
+    path, write_count = directory.journal_file, result.write_count
     entry_count = count_entries(path)
     if write_count and not entry_count:
         raise OpsError(

@@ -7,7 +7,6 @@ from itertools import chain
 import pandas as pd
 
 from opslib.jobs.undo.items import Placements, UndoItem, UndoSkipReason
-from opslib.jobs.undo.job import count_writes
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
 from opslib.report.views import build_diff_elements
 from opslib.runs.listing import StoredRun
@@ -91,7 +90,7 @@ def build_runs_view(runs: Sequence[StoredRun]) -> View:
             run.directory.path.name,
             run.status,
             run.result.operator,
-            count_writes(run.result),
+            run.result.write_count,
             run.result.environment.get("mirror", ""),
             run.result.verdict,
         )
@@ -104,7 +103,7 @@ def build_runs_view(runs: Sequence[StoredRun]) -> View:
 
 def format_run_lines(runs: Sequence[StoredRun]) -> list[str]:
     return [
-        f"[undo] {run.directory.path.name} {run.status} written={count_writes(run.result)}"
+        f"[undo] {run.directory.path.name} {run.status} written={run.result.write_count}"
         for run in runs[:_MAX_LISTED_RUNS]
     ]
 

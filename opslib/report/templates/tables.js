@@ -55,7 +55,7 @@ for (const table of document.querySelectorAll("table.ops-table:not([data-ready])
     update();
   };
   more.addEventListener("click", () => showMore(limit + PAGE_SIZE));
-  search.addEventListener("input", () => showMore(Math.max(limit, 25)));
+  search.addEventListener("input", () => showMore(Math.max(limit, PAGE_SIZE)));
   addEventListener("beforeprint", () => source || showMore(rows.length));
   table.parentElement.after(more);
   // A report with findings has one search box, which covers the rows that other tables omit.

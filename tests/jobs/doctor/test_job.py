@@ -8,11 +8,10 @@ from pymongo import MongoClient
 
 from opslib import Doctor, OpsError, UsageError
 from opslib.cli import main
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
-from opslib.demi.store import WriteOperation
-from opslib.jobs.doctor.results import Check
-from opslib.model.field_diff import MASKED
+from opslib.common.clock import Clock
+from opslib.demi.store import WriteOperation, open_store
+from opslib.jobs.doctor.checks import Check
+from opslib.model.comparison import MASKED
 from opslib.model.kinds import CONTAINERS, KINDS
 from opslib.runs.directory import RunDirectory, get_runs_root
 from opslib.runs.pairing import Pairing, save_pairing
@@ -230,7 +229,7 @@ def test_doctor_without_settings_exits_2():
 
 @pytest.mark.parametrize("sample", [0, -1, 10**6])
 def test_sample_out_of_range_exits_2(sandbox, sample):
-    with pytest.raises(UsageError, match="Bad sample"):
+    with pytest.raises(UsageError, match="Invalid sample"):
         Doctor.run(sample=sample)
 
 
@@ -353,38 +352,26 @@ def test_doctor_command_saves_no_comment_text_or_author(sandbox, capfd):
     assert AUTHOR not in saved
 
 
-def get_deployed_changes(run):
-    table = run.rules.tables["Changes in the deployed DEMI"]
-    return {
-        change: state
-        for change, state in table[["change", "deployed"]].to_numpy()
-        if state != "unknown"
-    }
-
-
 @pytest.mark.parametrize(
-    ("record", "fields", "expected"),
+    ("record", "fields", "exit_code"),
     [
-        ({}, {}, {"staffFields": "no"}),
-        ({}, {"vettingRoles": []}, {"staffFields": "yes"}),
-        ({"read": ["inspector"]}, {"read": ["team"]}, {"roleOnlyRead": "no"}),
-        ({"read": ["inspector"]}, {"read": ["inspector"]}, {"roleOnlyRead": "yes"}),
-        ({"read": ["inspector"]}, {"read": ["staff"]}, {"roleOnlyRead": "withdrawn"}),
-        ({"read": []}, {"read": ["staff"]}, {"emptyRead": "no"}),
-        ({"read": []}, {"read": ["sysadmin"]}, {"emptyRead": "yes"}),
+        ({}, {}, 0),
+        ({}, {"vettingRoles": []}, 0),
+        ({"read": ["inspector"]}, {"read": ["team"]}, 0),
+        ({"read": ["inspector"]}, {"read": ["inspector"]}, 0),
+        ({"read": ["inspector"]}, {"read": ["staff"]}, 3),
+        ({"read": []}, {"read": ["staff"]}, 0),
+        ({"read": []}, {"read": ["sysadmin"]}, 0),
     ],
 )
-def test_period_row_shows_deployed_changes(environment, record, fields, expected):
+def test_period_row_agrees_only_if_a_demi_version_stores_it(environment, record, fields, exit_code):
     store_period(environment.store, record, **fields)
 
-    run = run_doctor()
-
-    assert get_deployed_changes(run) == {"staffFields": "no"} | expected
-    assert run.result.exit_code == (3 if "withdrawn" in expected.values() else 0)
+    assert run_doctor().result.exit_code == exit_code
 
 
 @pytest.mark.parametrize("is_newest", [True, False])
-def test_update_row_shows_deployed_changes(environment, is_newest):
+def test_update_row_of_either_demi_version_agrees(environment, is_newest):
     project = get_project_row(environment.store)
     content = {"status": "published", "publishDate": "2020-01-01T00:00:00.000Z"}
     record = {"_id": PERIOD, "project": project["eagleId"], "read": [], **content}
@@ -392,17 +379,7 @@ def test_update_row_shows_deployed_changes(environment, is_newest):
     newest_fields = {"read": project["read"], "complianceAndEnforcement": False}
     environment.add_row("updates", row | newest_fields if is_newest else row)
 
-    expected = "yes" if is_newest else "no"
-    assert get_deployed_changes(run_doctor()) == {
-        "updateSortFields": expected,
-        "updateInheritance": expected,
-    }
-
-
-def test_latest_push_decides_deployed_change(environment):
-    store_period(environment.store, eaglePushedAt=(time.time() - 30) * 1000)
-    store_comment(environment.store, eaoNotes=TEXT)
-    assert get_deployed_changes(run_doctor()) == {"staffFields": "yes"}
+    assert get_mismatches(run_doctor()) == set()
 
 
 def test_owned_rows_are_counted_by_kind(environment):
@@ -420,7 +397,6 @@ def test_owned_rows_are_counted_by_kind(environment):
         ["organizations", 1, 0],
         ["commentPeriods", 0, 1],
     ]
-    assert get_deployed_changes(run) == {"ownership": "yes"}
 
 
 @pytest.mark.parametrize(
@@ -435,7 +411,6 @@ def test_new_document_fields_are_compared_with_eagle(environment, fields, expect
     run = run_doctor()
 
     assert {detail for _, detail in get_mismatches(run)} == expected
-    assert get_deployed_changes(run) == {"documentSortOrder": "yes", "documentChecksum": "yes"}
 
 
 @pytest.fixture

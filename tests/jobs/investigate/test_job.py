@@ -14,8 +14,8 @@ from pymongo import MongoClient
 import opslib
 from opslib import Investigate, Reconcile, Repair
 from opslib.cli import main
-from opslib.clock import Clock
-from opslib.model.field_diff import MASKED
+from opslib.common.clock import Clock
+from opslib.model.comparison import MASKED
 from opslib.model.kinds import KINDS
 from opslib.model.values import ABSENT
 from opslib.sandbox import fake_demi
@@ -576,7 +576,7 @@ def test_missing_comment_is_located_by_id(environment, sample):
 
 def test_unknown_id_exits_2(environment, sample):
     assert run_expecting_failure(Investigate, id="9999").verdict.startswith(
-        "The mirror has no project 9999"
+        "Neither the mirror nor Eagle's public records have the id 9999"
     )
     assert run_expecting_failure(Investigate, id="1" * 24).exit_code == 2
     environment.edit_row("comments", sample.comment, periodId=UNKNOWN_ID)
@@ -679,9 +679,11 @@ def test_history_lists_runs_against_this_mirror(create_environment):
 
 def test_history_reads_journal_of_interrupted_run(environment, sample):
     environment.eagle.update_record(sample.document, description="Amended")
-    damaged, interrupted = Reconcile.run(), Repair.run(live=True)
-    damaged.folder.findings_file.write_bytes(b"\xff\n" + sample.document.encode() + b',"\x00')
+    corrupt, interrupted = Reconcile.run(), Repair.run(live=True)
+    corrupt.folder.findings_file.write_bytes(b"\xff\n" + sample.document.encode() + b',"\x00')
     interrupted.folder.findings_file.unlink()
+    interrupted.folder.manifest_file.unlink()
+    interrupted.folder.write_result(interrupted.result.model_copy(update={"status": "interrupted"}))
     table = Investigate.run(id=sample.document).history().tables["Newest first"]
     assert table["last run"].tolist() == [interrupted.result.run]
     assert "did not finish" in table["action"][0]

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib.jobs.reconcile.history import compare_with_history
-from opslib.jobs.reconcile.views import build_history_view
+from opslib.jobs.reconcile import build_history_view
 from opslib.report.elements import LineChart, Metrics
-from opslib.runs.findings_csv import FindingRow, create_findings_frame
+from opslib.runs.open_findings import compare_with_history
+from opslib.runs.tables import FindingRow, create_findings_frame
 from tests.support.stored_runs import SYSTEMS, create_stored_run
 
 FULL_COVERAGE = {"documents": "swept", "comments": "swept"}

@@ -6,7 +6,7 @@ import pytest
 from flask import request
 
 from opslib import Backfill, OpsError, Reconcile, Repair, StepOrderError
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.model.kinds import DOCUMENTS
 from opslib.sandbox.seed import build_chunk_rows
 from tests.support.environment import (

@@ -269,7 +269,7 @@ def test_plan_after_random_edits_writes_nothing_unplanned(create_environment, se
     run = Repair.run(plan=dry_run.result.run, live=True)
 
     after = environment.take_snapshot()
-    journaled_keys = {entry["key"] for entry in read_entries(run.folder.journal_file)}
+    journaled_keys = {entry["key"] for _, entry in read_entries(run.folder.journal_file)}
     for address, row in after.items():
         old_row, key = before.get(address), row.get("eagleId") or row["id"]
         if address[0] == "chunks" or old_row == row:

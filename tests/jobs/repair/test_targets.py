@@ -187,7 +187,7 @@ def test_next_step_includes_missing_parent_that_was_not_compared(environment):
     ("parameters", "message"),
     [
         ({"id": "0123456789abcdef0123abcd"}, "0123456789abcdef0123abcd"),
-        ({"id": "9999"}, "no project 9999"),
+        ({"id": "9999"}, "have the id 9999"),
         ({"id": "1", "only": "documents"}, "--only"),
         ({"id": "1", "project": "1"}, "--project"),
         ({"ids_file": "missing.txt"}, "missing.txt"),

@@ -4,7 +4,7 @@ import pytest
 from pymongo import MongoClient
 
 from opslib import Repush
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from tests.support.fake_gateway import KEY, FakeGateway
 from tests.support.servers.wsgi import serve_on_pooled_server
 

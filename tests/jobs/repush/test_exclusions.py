@@ -3,9 +3,8 @@ from contextlib import closing
 import pytest
 from bson import ObjectId
 
-from opslib.clock import Clock
-from opslib.demi.factory import open_store
-from opslib.demi.store import WriteOperation
+from opslib.common.clock import Clock
+from opslib.demi.store import WriteOperation, open_store
 from opslib.settings import MirrorSettings
 from tests.support.fake_gateway import PUBLIC, STAFF, build_record, get_findings, make_id, make_ids
 

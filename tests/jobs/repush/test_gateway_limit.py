@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from opslib import Repush
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.fake_demi import FakePushHandler, create_app

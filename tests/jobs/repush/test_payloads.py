@@ -54,7 +54,7 @@ CAST_EXAMPLES = {
     "objectId": (make_id(171).upper(), make_id(171)),
     "mixed": ({"a": 1}, {"a": 1}),
 }
-ENRICHED = ("pins", "applicableRegulation", "_schemaName")
+ENRICHED_FIELDS = ("pins", "applicableRegulation", "_schemaName")
 
 
 @pytest.mark.parametrize("push_kind", [*MODELS, "legislationBlock"])
@@ -66,7 +66,7 @@ def test_payload_applies_cast_and_default_of_every_field(push_kind):
 
     for field in EXAMPLES["schemas"][MODELS[push_kind].name if push_kind in MODELS else push_kind]:
         name, type_name = field["name"], field["type"].strip("[]")
-        if type_name in CAST_EXAMPLES and name not in ENRICHED:
+        if type_name in CAST_EXAMPLES and name not in ENRICHED_FIELDS:
             stored, sent = CAST_EXAMPLES[type_name]
             assert build_fields(**{name: stored})[name] == (
                 sent if type_name == field["type"] else [sent]

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from opslib import Reconcile, Repair, Repush, UsageError
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.sandbox.environment import open_sandbox
 from tests.support.environment import get_commands, get_drift
 from tests.support.fake_gateway import STAFF

@@ -129,8 +129,8 @@ def test_from_run_with_unusable_run_exits_2(
         ({"ids_file": " "}, "blank"),
         ({"ids_file": "absent.txt"}, "cannot be read"),
         ({"from_run": "a-run", "since": "2026-01-01"}, "selects the records"),
-        ({"rate": 0}, "Bad rate"),
-        ({"limit": 0}, "Bad limit"),
+        ({"rate": 0}, "Invalid rate"),
+        ({"limit": 0}, "Invalid limit"),
     ],
 )
 def test_bad_parameters_send_nothing(parameters, message, epic, gateway, run_repush):

@@ -5,9 +5,9 @@ import pytest
 from bson import ObjectId
 
 from opslib import OpsError, Repush
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 from opslib.runs.directory import RunDirectory, get_runs_root
-from opslib.runs.push_log import iterate_pushes
+from opslib.runs.tables import iterate_pushes
 from tests.support.fake_gateway import (
     NO_PARENT,
     STAFF,

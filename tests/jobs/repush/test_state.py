@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from opslib import OpsError, Repush, UsageError
 from opslib.cli import main
-from opslib.jobs.repush.checkpoint import RepushCheckpoint, RepushState
+from opslib.runs.checkpoints import RepushCheckpoint, RepushState
 from tests.support.fake_gateway import (
     NO_PARENT,
     build_comments,
@@ -64,7 +64,7 @@ def test_node_state_file_resumes(later_keys, epic, gateway, run_repush):
 
 def test_node_state_file_with_id_digest_and_since_resumes(epic, gateway, run_repush):
     epic.insert_many(comment | {"dateAdded": NOW} for comment in build_comments(3))
-    Path("ids.txt").write_text(f"{make_id(3)},{make_id(1)}")
+    Path("ids.txt").write_text(f"{make_id(3)}\n{make_id(1)}")
     ids = {"count": 2, "sha256": hashlib.sha256(f"{make_id(1)}\n{make_id(3)}".encode()).hexdigest()}
     since = "2026-01-01T00:00:00.000Z"
     STATE.write_text(
@@ -98,7 +98,7 @@ def test_state_file_with_other_scope_is_refused_and_kept(
 
 
 @pytest.mark.parametrize("text", ['{"kind": "comm', '{"lists": {}}', '{"format": 2}'])
-def test_damaged_state_file_fails_run_and_is_kept(text, epic, gateway, run_repush):
+def test_corrupt_state_file_fails_run_and_is_kept(text, epic, gateway, run_repush):
     STATE.write_text(text)
     with pytest.raises(OpsError, match="cannot be read") as failed:
         run_repush(state=STATE)
@@ -131,7 +131,7 @@ def test_checkpoint_resumes_every_failed_or_pending_record(order, failing, compl
 
 REPUSH_SCRIPT = """
 from opslib import Repush
-from opslib.clock import Clock
+from opslib.common.clock import Clock
 Repush.run(kind="comment", live=True, state="state.json", clock=Clock(speed=200))
 """
 

@@ -8,8 +8,8 @@ import pytest
 from opslib import Backfill, OpsError, Repair, Undo, UsageError
 from opslib.cli import main
 from opslib.demi.store import WriteResult
+from opslib.jobs.undo.changes import get_original_rows
 from opslib.jobs.undo.items import UndoSkipReason as Reason
-from opslib.jobs.undo.reverse_changes import get_original_rows
 from opslib.model.kinds import DOCUMENTS, ORGANIZATIONS
 from opslib.runs.journal import compute_fingerprint
 from opslib.sandbox.seed import build_chunk_rows
@@ -544,11 +544,11 @@ def test_undo_of_unknown_run_exits_2(environment):
         '{"kind": "comments", "key": "a", "before": [{}], "after": []}',
     ],
 )
-def test_undo_with_damaged_journal_writes_nothing(environment, journal, line):
+def test_undo_with_corrupt_journal_writes_nothing(environment, journal, line):
     journal.write_text(f"{journal.read_text()}{line}\n")
     before = environment.take_snapshot()
 
-    with pytest.raises(OpsError, match="damaged at line 8"):
+    with pytest.raises(OpsError, match="corrupt at line 8"):
         run_undo(journal.parent.name)
     assert environment.take_snapshot() == before
 
@@ -799,7 +799,7 @@ def test_undo_with_truncated_journal_writes_nothing(environment, has_manifest, e
 
 
 @pytest.mark.parametrize("damage", ["truncated", "missing"])
-def test_undo_with_damaged_result_uses_journal(environment, damage):
+def test_undo_with_corrupt_result_uses_journal(environment, damage):
     environment.inject_id_collision()
     original = get_content(environment)
     directory = Repair.run(live=True).folder

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib.model.access import AccessLevel
-from opslib.model.comparison import AccessPolicy, Action, RecordPair, SkipReason
-from opslib.model.field_diff import MASKED, FieldDiff
+from opslib.model.comparison import MASKED, AccessPolicy, Action, FieldDiff, RecordPair, SkipReason
 from opslib.model.finding_details import Condition, UnclaimedRow
 from opslib.model.findings import Finding
 from opslib.model.kinds import (
@@ -24,10 +23,11 @@ from opslib.model.kinds import (
 )
 from opslib.model.parents import PublicationStatus
 from opslib.model.values import ABSENT
-from opslib.rules.kinds import RULES
-from opslib.rules.parent_index import ParentIndex
-from opslib.sync import comparator
-from opslib.sync.comparator import Comparator
+from opslib.rules.mappings import ADDED_FIELDS
+from opslib.rules.masking import build_comparison_diffs
+from opslib.rules.parents import ParentIndex
+from opslib.sync import compare
+from opslib.sync.compare import Comparator
 from tests.rules.builders import ID, NOW, NOW_TEXT, PARENT_ID, PUBLIC, build_test_row
 from tests.rules.cases import parametrize_current_cases
 
@@ -92,11 +92,15 @@ def build_index(projects=(PROJECT,), period=PERIOD, *, is_published=True):
     return index
 
 
-def compare_rows(kind, record, rows, *, index=None, policy=None, source_queried=True, **options):
+def compare_rows(kind, record, rows, *, index=None, policy=None, source_queried=True):
     key = PARENT_ID if kind is PROJECTS else ID
     pair = RecordPair(key, list(rows), record, source_queried)
     instance = Comparator(index or build_index(), policy or AccessPolicy(), 120)
-    return instance.compare_pair(kind, pair, NOW, {}, **options)
+    return instance.compare_pair(kind, pair, NOW, {})
+
+
+def get_field_diffs(comparison):
+    return build_comparison_diffs(comparison.result.kind, comparison, NOW)
 
 
 class Case(NamedTuple):
@@ -253,7 +257,7 @@ CASES = {
         {},
         [{"read": ["team"], "isPublished": False}],
         {ACL},
-        Action.REWRITE,
+        Action.NARROW,
         written={"read": ADMIN},
         projects=(PROJECT | {"read": ADMIN},),
     ),
@@ -484,23 +488,18 @@ def test_compare_pair_case_returns_expected_result(case):
     rows = [build_stored(case.kind, **fields) for fields in case.rows]
     index = build_index(case.projects, case.period, is_published=case.is_parent_published)
 
-    result = compare_rows(case.kind, record, rows, index=index, policy=case.policy)
+    comparison = compare_rows(case.kind, record, rows, index=index, policy=case.policy)
 
-    diff = result.diff
+    diff = comparison.result
     actual = (
         (set(diff.findings), diff.action, diff.skip_reason, diff.is_leak)
         if diff
         else (set(), None, None, False)
     )
     assert actual == (case.findings, case.action, case.skip_reason, case.is_leak)
-    assert (result.change is None) is (case.action is None)
+    assert (comparison.change is None) is (case.action is None)
     if case.written:
-        assert {field: result.change.after[0][field] for field in case.written} == case.written
-    preliminary = compare_rows(
-        case.kind, record, rows, index=index, policy=case.policy, is_preliminary=True
-    )
-    assert preliminary.needs_attention is result.needs_attention
-    assert preliminary.needs_attention or preliminary == result
+        assert {field: comparison.change.after[0][field] for field in case.written} == case.written
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=repr)
@@ -513,9 +512,9 @@ def test_compare_pair_in_sync_row_of_either_version_has_no_diff(kind):
         if kind is PROJECTS
         else build_test_row(kind, record, placement=PLACEMENTS.get(kind))
     )
-    runbook_row = merge_fields(newest_row, dict.fromkeys(RULES[kind].added_fields, ABSENT))
-    assert compare_rows(kind, record, [newest_row]).diff is None
-    assert compare_rows(kind, record, [runbook_row]).diff is None
+    legacy_row = merge_fields(newest_row, dict.fromkeys(ADDED_FIELDS.get(kind, ()), ABSENT))
+    assert compare_rows(kind, record, [newest_row]).result is None
+    assert compare_rows(kind, record, [legacy_row]).result is None
 
 
 IMAGE = {"document": "d", "caption": None, "credit": None}
@@ -529,17 +528,6 @@ ACCEPTED_VALUES = {
         UPDATES,
         {"images": [IMAGE | {"alt": "a&#x202E;&euro;"}]},
         {"images": [IMAGE | {"alt": "a\u202e&euro;"}]},
-    ),
-    "image text from 0.1.0": (
-        UPDATES,
-        {"images": [IMAGE | {"alt": "<scr<i>ipt>&euro;"}]},
-        {"images": [IMAGE | {"alt": "€"}]},
-    ),
-    "regions from 0.1.0": (UPDATES, {"regions": [True]}, {"regions": ["True"]}),
-    "sort key from 0.1.0": (
-        DOCUMENTS,
-        {"displayName": "a\x85b"},
-        {"displayName": "a\x85b", "displayNameSort": "a b"},
     ),
     "push defaults": (DOCUMENTS, {}, {"sortOrder": 0, "uploadSha256": "ab", "datePosted": EARLIER}),
     "unparsable date": (DOCUMENTS, {"datePosted": "last spring"}, {"datePosted": EARLIER}),
@@ -562,28 +550,30 @@ ACCEPTED_VALUES = {
 @pytest.mark.parametrize(("kind", "record", "row"), ACCEPTED_VALUES.values(), ids=ACCEPTED_VALUES)
 def test_compare_pair_value_that_a_correct_mirror_stores_has_no_diff(kind, record, row):
     assert (
-        compare_rows(kind, build_record(kind, **record), [build_stored(kind, **row)]).diff is None
+        compare_rows(kind, build_record(kind, **record), [build_stored(kind, **row)]).result is None
     )
 
 
-def test_compare_pair_runbook_acl_under_admin_only_parent_has_no_diff():
+def test_compare_pair_legacy_acl_under_admin_only_parent_has_no_diff():
     row = build_stored(DOCUMENTS, read=["team"], isPublished=False)
     index = build_index(ADMIN_PROJECT)
-    assert compare_rows(DOCUMENTS, build_record(DOCUMENTS), [row], index=index).diff is None
+    assert compare_rows(DOCUMENTS, build_record(DOCUMENTS), [row], index=index).result is None
 
 
 def test_compare_pair_stored_newest_field_that_differs_is_stale():
-    result = compare_rows(
+    comparison = compare_rows(
         PERIODS, build_record(PERIODS, phaseName="Review"), [build_stored(PERIODS)]
     )
-    assert result.field_diffs == (FieldDiff("phaseName", "Review", ""),)
+    assert get_field_diffs(comparison) == (FieldDiff("phaseName", "Review", ""),)
 
 
 @pytest.mark.parametrize("fields", [{}, DEMI_ROW, {"sourceSystem": "engage"}])
 def test_compare_pair_row_under_private_parent_changes_only_access(fields):
     row = build_stored(PERIODS, phaseName=ABSENT, **fields)
-    result = compare_rows(PERIODS, build_record(PERIODS), [row], index=build_index(PRIVATE_PROJECT))
-    assert result.change.after == (row | PRIVATE,)
+    comparison = compare_rows(
+        PERIODS, build_record(PERIODS), [row], index=build_index(PRIVATE_PROJECT)
+    )
+    assert comparison.change.after == (row | PRIVATE,)
 
 
 def test_get_key_upper_case_eagle_id_is_lower_case():
@@ -596,13 +586,13 @@ def hide_stored(kind, **fields):
 
 @pytest.mark.parametrize("kind", [PROJECTS, DOCUMENTS, UPDATES, COMMENTS], ids=repr)
 def test_compare_pair_hidden_by_opslib_and_published_again_is_restored(kind):
-    result = compare_rows(kind, build_record(kind), [hide_stored(kind)])
+    comparison = compare_rows(kind, build_record(kind), [hide_stored(kind)])
 
-    [row] = result.change.after
-    assert (result.diff.action, result.diff.skip_reason) == (Action.WIDEN, None)
+    [row] = comparison.change.after
+    assert (comparison.result.action, comparison.result.skip_reason) == (Action.WIDEN, None)
     assert "opslibHidden" not in row
     assert "public" in (row.get("ownRead") or row["sources"]["eagle"]["read"])
-    assert compare_rows(kind, build_record(kind), [row]).diff is None
+    assert compare_rows(kind, build_record(kind), [row]).result is None
 
 
 @pytest.mark.parametrize("kind", [PROJECTS, DOCUMENTS], ids=repr)
@@ -626,8 +616,8 @@ def test_compare_pair_hidden_row_changed_since_is_not_restored(kind, later_chang
 
 def test_compare_pair_hidden_project_with_older_record_is_not_restored():
     record = build_record(PROJECTS, dateUpdated=EARLIER)
-    result = compare_rows(PROJECTS, record, [hide_stored(PROJECTS)])
-    assert (result.change, result.diff.skip_reason) == (None, SkipReason.OLDER_RECORD)
+    comparison = compare_rows(PROJECTS, record, [hide_stored(PROJECTS)])
+    assert (comparison.change, comparison.result.skip_reason) == (None, SkipReason.OLDER_RECORD)
 
 
 def test_compare_pair_hide_of_takedown_with_public_copy_is_not_marked():
@@ -642,16 +632,16 @@ def test_compare_pair_hide_of_update_with_empty_acl_stops_inheritance():
 
 
 def test_compare_pair_source_not_queried_has_no_diff():
-    result = compare_rows(
+    comparison = compare_rows(
         COMMENTS, None, [build_stored(COMMENTS)], policy=HIDE, source_queried=False
     )
-    assert result.diff is None
+    assert comparison.result is None
 
 
 def test_compare_pair_change_has_field_diffs_for_content_access_and_parent():
     row = build_stored(DOCUMENTS, description="1 Example Road", projectId="8", **PRIVATE)
     record = build_record(DOCUMENTS, displayName="Report")
-    assert set(compare_rows(DOCUMENTS, record, [row], policy=ALLOW_WIDEN).field_diffs) == {
+    assert set(get_field_diffs(compare_rows(DOCUMENTS, record, [row], policy=ALLOW_WIDEN))) == {
         FieldDiff("description", "About", "(14 characters)"),
         FieldDiff("displayName", "Report", "Letter"),
         FieldDiff("displayNameSort", "report", "letter"),
@@ -662,17 +652,21 @@ def test_compare_pair_change_has_field_diffs_for_content_access_and_parent():
 
 
 def test_compare_pair_redacted_comment_masks_both_values():
-    result = compare_rows(COMMENTS, build_record(COMMENTS, comment="New"), [build_stored(COMMENTS)])
-    assert result.field_diffs == (FieldDiff("comment", MASKED, MASKED),)
+    comparison = compare_rows(
+        COMMENTS, build_record(COMMENTS, comment="New"), [build_stored(COMMENTS)]
+    )
+    assert get_field_diffs(comparison) == (FieldDiff("comment", MASKED, MASKED),)
 
 
 def test_compare_pair_possible_takedown_has_expected_level_without_change():
-    result = compare_rows(DOCUMENTS, build_record(DOCUMENTS), [build_stored(DOCUMENTS, **PRIVATE)])
-    assert (result.diff.stored_level, result.diff.expected_level) == (
+    comparison = compare_rows(
+        DOCUMENTS, build_record(DOCUMENTS), [build_stored(DOCUMENTS, **PRIVATE)]
+    )
+    assert (comparison.result.stored_level, comparison.result.expected_level) == (
         AccessLevel.STAFF,
         AccessLevel.PUBLIC,
     )
-    assert [diff.field for diff in result.field_diffs] == ["read", "isPublished"]
+    assert [diff.field for diff in get_field_diffs(comparison)] == ["read", "isPublished"]
 
 
 @pytest.mark.parametrize(
@@ -688,17 +682,17 @@ def test_compare_pair_possible_takedown_has_expected_level_without_change():
 )
 def test_compare_pair_name_is_shown_only_if_one_side_is_public(kind, record, row, expected):
     record = None if record is None else build_record(kind, **record)
-    assert compare_rows(kind, record, [build_stored(kind, **row)]).diff.name == expected
+    assert compare_rows(kind, record, [build_stored(kind, **row)]).result.name == expected
 
 
 @parametrize_current_cases("periodTarget")
 def test_compare_pair_period_is_created_only_if_push_finds_no_row(case):
     record = case["input"]["record"] | {"project": PARENT_ID, "read": EAGLE_PUBLIC}
     rows, index = case["input"]["rows"], build_index()
-    index.put_unclaimed_rows(PERIODS, rows)
+    index.put_unclaimed_periods(rows)
     own_rows = [row for row in rows if PERIODS.get_key(row) == record["_id"]]
 
-    diff = compare_rows(PERIODS, record, own_rows, index=index).diff
+    diff = compare_rows(PERIODS, record, own_rows, index=index).result
 
     assert (diff.action is Action.CREATE) is (case["expected"] is None)
     if case["expected"] and not own_rows:
@@ -709,14 +703,14 @@ def test_compare_pair_period_is_created_only_if_push_finds_no_row(case):
 @parametrize_current_cases("reconcileProject")
 def test_compare_pair_deleted_project_is_drift_only_if_eagle_restored_it(case):
     record = build_record(PROJECTS) if case["input"]["listedByEagle"] else None
-    result = compare_rows(PROJECTS, record, [case["input"]["row"]], policy=HIDE)
+    comparison = compare_rows(PROJECTS, record, [case["input"]["row"]], policy=HIDE)
     expected_findings = {
         "demiDeleted": {HELD: Condition.DELETED_IN_DEMI},
         "retired": {HELD: Condition.DELETED_IN_DEMI},
         "staleRetired": {ACL: Condition.DELETE_NOT_CLEARED},
     }
-    assert result.diff.findings == expected_findings[case["expected"]["finding"]]
-    assert (result.diff.is_drift, result.change) == (case["expected"]["drift"], None)
+    assert comparison.result.findings == expected_findings[case["expected"]["finding"]]
+    assert (comparison.result.is_drift, comparison.change) == (case["expected"]["drift"], None)
 
 
 acls = st.sampled_from(
@@ -757,7 +751,7 @@ record_changes = st.fixed_dictionaries(
     parent_acl=st.just(PUBLIC) | acls,
     is_published=st.sampled_from([True, True, False]),
 )
-def test_compare_pair_fast_path_equals_full_comparison(
+def test_compare_pair_early_exit_equals_full_comparison(
     kind, record_fields, row_fields, parent_acl, is_published
 ):
     record, rows = build_record(kind, **record_fields), [build_stored(kind, **row_fields)]
@@ -765,9 +759,9 @@ def test_compare_pair_fast_path_equals_full_comparison(
     index = build_index(
         [PROJECT | parent_fields], PERIOD | parent_fields, is_published=is_published
     )
-    result = compare_rows(kind, record, rows, index=index)
+    comparison = compare_rows(kind, record, rows, index=index)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(comparator, "compare_public_row", lambda *arguments: None)
-        assert compare_rows(kind, record, rows, index=index) == result
-    if result.change and kind.parents and not is_published:
-        assert result.diff.action is not Action.WIDEN
+        patch.setattr(compare, "_is_public_as_expected", lambda *arguments: False)
+        assert compare_rows(kind, record, rows, index=index) == comparison
+    if comparison.change and kind.parents and not is_published:
+        assert comparison.result.action is not Action.WIDEN

@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from opslib import OpsError
+from opslib.report.record import send_alert
+from opslib.runs.alerts import format_alert, format_startup_alert, select_alert_format
 from opslib.runs.result import Result
-from opslib.runs.webhook import format_alert, select_alert_format, send_alert, send_startup_alert
 from tests.support.fake_webhook import TOKEN, serve_webhook
 from tests.support.processes import OPSLIB
 from tests.support.stub_job import StubJob
@@ -80,7 +81,7 @@ def test_format_alert_puts_leak_first_and_names_mirror(leaks, prefix):
 
 def test_startup_alert_names_configured_mirror(posts, monkeypatch):
     monkeypatch.setenv("COSMOS_ENDPOINT", "http://127.0.0.1:1")
-    send_startup_alert("reconcile", 2)
+    send_alert(format_startup_alert("reconcile", 2))
     assert posts[0].endswith(f"failed to start (exit 2). Mirror: {MIRROR}.")
 
 
@@ -102,7 +103,7 @@ def test_select_alert_format_prefers_setting_over_host(url, configured, expected
 def test_send_alert_with_teams_format_posts_adaptive_card(posts, monkeypatch):
     monkeypatch.setenv("OPSLIB_ALERT_FORMAT", "Teams")
 
-    send_alert(build_result())
+    send_alert(format_alert(build_result()))
 
     (body,) = posts
     (attachment,) = body["attachments"]
@@ -115,7 +116,7 @@ def test_send_alert_with_teams_format_posts_adaptive_card(posts, monkeypatch):
 def test_send_alert_with_invalid_format_posts_text(posts, monkeypatch, log_lines):
     monkeypatch.setenv("OPSLIB_ALERT_FORMAT", "slack")
 
-    send_alert(build_result(host="<!channel>"))
+    send_alert(format_alert(build_result(host="<!channel>")))
 
     assert "&lt;!channel&gt;" in posts[0]
     assert "OPSLIB_ALERT_FORMAT" in log_lines[0]
