@@ -19,7 +19,7 @@ from opslib.jobs.outcome import RunOutcome, RunProgress
 from opslib.jobs.parameters import Parameters
 from opslib.report.elements import View
 from opslib.report.notebook import Notebook, StepOutput, build_step_notebook
-from opslib.report.views import build_closing_view, build_opening_view
+from opslib.report.run_views import build_closing_view, build_opening_view
 from opslib.runs.directory import RunDirectory
 from opslib.runs.result import Result
 from opslib.runs.tables import create_findings_frame

@@ -74,6 +74,14 @@ class Action(StrEnum):
     RESTAMP = "restamp chunks"
 
 
+class VisibilityChange(StrEnum):
+    """What a write changes for the public. The values appear in findings.csv."""
+
+    PUBLISHED = "becomes public"
+    AUTHOR_SHOWN = "shows its author"
+    HIDDEN = "stops being public"
+
+
 class SkipReason(Enum):
     """Why a record's findings are not all fixed by its change, known before any write."""
 
@@ -128,6 +136,8 @@ class RecordResult(NamedTuple):
     was_public: bool = False
     will_be_public: bool = False
     """Whether the public can read the record after `action`."""
+    reveals_author: bool = False
+    """Whether `action` shows the public the author of a comment."""
     is_leak: bool = False
     """Whether the public can read something that it should not."""
     in_eagle: bool = True
@@ -149,6 +159,12 @@ class RecordResult(NamedTuple):
     @property
     def is_applied(self) -> bool:
         return self.apply_status is ApplyStatus.APPLIED
+
+    @property
+    def visibility_change(self) -> VisibilityChange | None:
+        if self.action and self.was_public != self.will_be_public:
+            return VisibilityChange.HIDDEN if self.was_public else VisibilityChange.PUBLISHED
+        return VisibilityChange.AUTHOR_SHOWN if self.action and self.reveals_author else None
 
     @property
     def unresolved_reason(self) -> SkipReason | ApplyStatus | None:

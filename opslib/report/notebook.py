@@ -21,7 +21,7 @@ from opslib.report.text import build_run_facts, format_status, list_related_runs
 from opslib.runs.result import Result
 from opslib.runtime.ipython import METADATA_KEY, read_assigned_values
 lazy from opslib.report.elements import View
-lazy from opslib.report.views import build_closing_view
+lazy from opslib.report.run_views import build_closing_view
 
 Notebook = dict[str, Any]
 Cell = dict[str, Any]

@@ -1,6 +1,5 @@
 """The views that several jobs share: findings, plans, field results, and the run itself."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from sys import intern
@@ -21,9 +20,7 @@ from opslib.model.plan import ChangeLimit, LimitViolation
 from opslib.report.elements import (
     MAX_ROWS,
     BarChart,
-    CodeBlock,
     Metrics,
-    RunView,
     Table,
     View,
     ViewElement,
@@ -38,7 +35,7 @@ from opslib.report.text import (
     format_parent,
     format_unresolved_reason,
 )
-from opslib.runs.result import Coverage, NextStep, Result
+from opslib.runs.result import Coverage
 from opslib.runs.tables import (
     DiffRow,
     DiffSpool,
@@ -70,8 +67,6 @@ _LIMIT_TEXTS = frozendict(
 FIELD_COUNTS_TITLE = "Records that differ, by field"
 FIELD_VALUES_TITLE = "Field values"
 _MASKING_NOTE = "Private text is masked, or shown only as its length. diffs.csv has every row."
-_POSITIONAL_PARAMETERS = frozendict(undo="run_id", investigate="id")
-_NOTEBOOK_JOBS = ("backfill", "doctor", "investigate", "reconcile", "repair", "repush", "undo")
 
 
 class FindingsView(View):
@@ -188,6 +183,7 @@ def _build_rows(result: RecordResult) -> Iterator[FindingRow]:
             expected_access=_LEVEL_NAMES[result.expected_level],
             is_leak=result.is_leak,
             row_ids=result.row_ids,
+            visibility=result.visibility_change or "",
         )
 
 
@@ -434,43 +430,3 @@ def build_diff_elements(
         Table(FIELD_COUNTS_TITLE, pd.DataFrame(count_rows, columns=["kind", "field", "records"])),
         Table(FIELD_VALUES_TITLE, create_diffs_frame(row for *_, row in sample), note),
     ]
-
-
-def build_opening_view(result: Result) -> View:
-    facts = {"run": result.run, "operator": result.operator}
-    facts |= result.environment | result.parameters
-    frame = pd.DataFrame({"setting": list(facts), "value": [str(v) for v in facts.values()]})
-    return RunView(Table("This run", frame))
-
-
-def build_closing_view(result: Result, *footer: str, is_interactive: bool = False) -> View:
-    """If `is_interactive`, each next step also names a notebook and its parameters."""
-    elements: list[ViewElement] = [result.verdict, *(f"Cause: {cause}" for cause in result.causes)]
-    if result.summary:
-        elements.append(CodeBlock("\n".join(result.summary)))
-    for step in result.next_steps:
-        elements.append(f"{'Or' if step.is_alternative else 'Next'}: {step.what}")
-        if step.command:
-            lines = _format_notebook_instructions(step) if is_interactive else []
-            elements.append(CodeBlock("\n".join(lines) or step.command))
-    return RunView(*elements, *footer)
-
-
-def _format_notebook_instructions(step: NextStep) -> Iterator[str]:
-    """Yield the assignments for a parameters cell that are equivalent to the step's command."""
-    program, job, *arguments = [*shlex.split(step.command or ""), ""]
-    if program != "opslib" or job not in _NOTEBOOK_JOBS:
-        return
-    parameters: dict[str, object] = {}
-    name = _POSITIONAL_PARAMETERS.get(job, "")
-    for argument in arguments[:-1]:
-        if argument.startswith("--"):
-            flag, has_value, value = argument.removeprefix("--").partition("=")
-            name = flag.replace("-", "_")
-            parameters[name] = value if has_value else parameters.get(name, True)
-        else:
-            previous = parameters.get(name, True)
-            parameters[name] = argument if previous is True else f"{previous},{argument}"
-    yield f"# In {job}.ipynb, set these, leave the other parameters at their defaults, and run all:"
-    yield from (f"{name} = {value!r}" for name, value in parameters.items())
-    yield f"# Or in a terminal: {step.command}"

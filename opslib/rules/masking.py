@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cache
 
 from opslib.model.access import is_restricted_by_staff
+from opslib.model.change import Change
 from opslib.model.comparison import MASKED, Comparison, FieldDiff
 from opslib.model.kinds import UPDATES, Kind
 from opslib.model.rows import LABEL_FIELDS, MOVED_FROM
@@ -187,3 +188,13 @@ def _serialize_value(value: object) -> str:
     text = value if isinstance(value, str) else _encode_json(value)
     # JavaScript can store a lone surrogate, which UTF-8 cannot encode.
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def is_author_revealed(change: Change) -> bool:
+    """Return whether a comment would show an author that none of its stored rows shows."""
+    shown_authors = [None, *map(_get_shown_author, change.before)]
+    return any(_get_shown_author(row) not in shown_authors for row in change.after)
+
+
+def _get_shown_author(row: Row) -> object:
+    return row.get("author") or None if row.get("isAnonymous") is False else None

@@ -72,7 +72,7 @@ def _read_lines(path: Path) -> list[_Line]:
         raise UsageError(f"{path} exceeds the limit of {MAX_IDS_FILE_LINES:,} lines. Split it.")
     # Ids are ASCII, so the encoding of the names beside them does not matter.
     lines = list(io.StringIO(content.decode("utf-8-sig", errors="replace"), newline=""))
-    if max(map(len, lines), default=0) > MAX_LINE_BYTES:
+    if max(map(len, content.splitlines()), default=0) > MAX_LINE_BYTES:
         raise UsageError(f"{path} has a line over the limit of {MAX_LINE_BYTES:,} bytes.")
     sample = [_URL.sub("", line) for line in lines[:_MAX_HEADER_LINE]]
     delimiter = max(_DELIMITERS, key=lambda character: sum(character in line for line in sample))

@@ -36,6 +36,16 @@ class Cost(BaseModel):
     seconds: float = 0
 
 
+class FindingChanges(BaseModel):
+    """The number of records whose findings are new, still open and resolved."""
+
+    new: int
+    open: int
+    resolved: int
+    new_leaks: int
+    new_leak_ids: list[str] = Field(description="the first few")
+
+
 class Result(BaseModel):
     """It contains no secret, comment text or comment author."""
 
@@ -61,6 +71,11 @@ class Result(BaseModel):
     findings: dict[str, dict[str, int]] = Field(default={}, description="by kind, then finding")
     drift: int | None = None
     leaks: int | None = Field(default=None, description="records that leak when the run ends")
+    possible_redactions: int = Field(default=0, description="records that show removed text")
+    visibility: dict[str, int] = Field(
+        default={}, description="records written, or planned in a dry run, by `VisibilityChange`"
+    )
+    changes: FindingChanges | None = Field(default=None, description="since the earlier runs")
     counts: dict[str, dict[str, int]] = Field(default={}, description="by stage, then counter")
     cost: Cost = Cost()
     related_runs: dict[RunRelation, str] = Field(default={}, description="relation to run name")

@@ -101,6 +101,10 @@ class FindingRow(NamedTuple):
     """Whether the public can read something that it should not."""
     row_ids: str = ""
     """DEMI's ids for the record where they differ from `id`, separated by spaces."""
+    visibility: str = ""
+    """A `VisibilityChange` that `action` makes, if any."""
+    first_seen: str = ""
+    """The date of the first of the consecutive runs that have reported it."""
 
 
 _TEXT_COLUMNS = tuple(name for name in FindingRow._fields if name != "is_leak")

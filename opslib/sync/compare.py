@@ -67,7 +67,7 @@ from opslib.rules.access import (
     replace_acl,
 )
 from opslib.rules.legacy import is_accepted_acl
-from opslib.rules.masking import exposes_personal_text, get_display_name
+from opslib.rules.masking import exposes_personal_text, get_display_name, is_author_revealed
 from opslib.rules.parents import ParentIndex, get_published_record, sort_by_precedence
 from opslib.rules.rows import build_content, build_row, claim_notification, merge_duplicates
 from opslib.rules.staleness import find_stale_fields, is_older_than_stored
@@ -683,6 +683,9 @@ def _build_result(context: _Context, change: Change | None) -> RecordResult:
         expected_level=expected_level,
         was_public=was_public,
         will_be_public=will_be_public,
+        reveals_author=kind is COMMENTS
+        and will_be_public
+        and bool(change and is_author_revealed(change)),
         is_leak=Finding.LEAK in context.findings
         or (was_public and (should_be_private or context.exposes_content)),
         in_eagle=context.in_eagle,

@@ -21,7 +21,7 @@ from opslib.rules.access import (
     compute_cascade_acl,
 )
 from opslib.rules.mappings import get_mapped_fields
-from opslib.rules.masking import is_free_text_field
+from opslib.rules.masking import is_author_revealed, is_free_text_field
 from opslib.runs.journal import JournalEntry, compute_fingerprint
 
 _NO_ROW_FINGERPRINT = ""
@@ -123,7 +123,7 @@ def find_safety_violation(
         exposure = None
     elif _is_access_widened(change, now):
         exposure = UndoSkipReason.WIDENS_ACCESS
-    elif _is_author_revealed(change):
+    elif is_author_revealed(change):
         exposure = UndoSkipReason.REVEALS_AUTHOR
     else:
         exposure = UndoSkipReason.REPUBLISHES_TEXT if _is_text_republished(change) else None
@@ -159,15 +159,6 @@ def _measure_exposure(kind: Kind, row: Row, now: datetime) -> tuple[int, ...]:
 def _get_cascade_level(kind: Kind, row: Row) -> AccessLevel:
     """Return the level that DEMI's cascade would give `row` under a public parent."""
     return get_access_level(compute_cascade_acl(kind, row, get_level_acl(AccessLevel.PUBLIC)))
-
-
-def _is_author_revealed(change: Change) -> bool:
-    shown_authors = [None, *map(_get_shown_author, change.before)]
-    return any(_get_shown_author(row) not in shown_authors for row in change.after)
-
-
-def _get_shown_author(row: Row) -> object:
-    return row.get("author") or None if row.get("isAnonymous") is False else None
 
 
 def _is_text_republished(change: Change) -> bool:

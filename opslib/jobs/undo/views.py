@@ -142,6 +142,7 @@ def _build_finding_row(item: UndoItem) -> FindingRow:
         detail=_describe_skip(item) if item.skip_reason else _format_visibility(item),
         action="" if item.skip_reason else f"{'done:' if item.is_done else 'would'} {item.action}",
         parent_id=parent_id,
+        visibility="" if item.skip_reason else _format_visibility(item),
         demi_access=_format_level(item.current),
         expected_access=_format_level(item.target),
     )
