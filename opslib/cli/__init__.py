@@ -15,7 +15,7 @@ from opslib.report.record import send_alert
 from opslib.runs.alerts import format_startup_alert
 from opslib.runtime.logs import configure_logging
 
-_UNSCHEDULED_COMMANDS = ("demo", "notebooks", "runs", "sandbox")
+_UNSCHEDULED_COMMANDS = ("demo", "investigate", "notebooks", "runs", "sandbox")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,8 +10,10 @@ from typing import TextIO
 from opslib.common.redaction import sanitize_text
 from opslib.errors import OpsError
 from opslib.runs.directory import RunDirectory
+from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.manifest import get_manifest_digest
 from opslib.runs.result import Result
+lazy from opslib.report.text import format_explanation
 
 # The operators' remote shell shows 4 KB, log lines included.
 _MAX_BYTES = 2600
@@ -74,7 +76,7 @@ def _discard_output(stream: TextIO) -> None:
 
 
 def format_summary(directory: RunDirectory, result: Result | None = None) -> str:
-    """Return the summary lines, the message, the causes, the next steps, the digest and the path.
+    """Return the message, the causes, the next steps, the counters, the digest and the path.
 
     An entry that does not fit is omitted entirely: half a command or alert line would mislead.
     """
@@ -87,13 +89,15 @@ def format_summary(directory: RunDirectory, result: Result | None = None) -> str
     ]
     # The alert line is the first summary line. The next commands take precedence over the rest.
     capacity = _MAX_BYTES - _count_bytes([message, *result.summary[:1]])
-    causes = _limit_entries([f"Cause: {cause}" for cause in result.causes], capacity // 3)
+    causes = _limit_entries(format_explanation(result), capacity // 3)
     capacity -= _count_bytes(causes)
     next_steps = _limit_entries(next_steps, capacity)
     summary_lines = _limit_entries(result.summary[1:], capacity - _count_bytes(next_steps))
     digest = get_manifest_digest(directory)
     footer = [f"Manifest SHA-256: {digest}"] if digest else []
-    lines = [*result.summary[:1], *summary_lines, message, *causes, *next_steps, *footer]
+    if result.status in FINISHED_STATUSES and directory.journal_file.exists():
+        footer.insert(0, f"If this run was a mistake: opslib undo {directory.path.name}")
+    lines = [message, *causes, *next_steps, *result.summary[:1], *summary_lines, *footer]
     return sanitize_text("\n".join([*lines, str(directory.path)]))
 
 

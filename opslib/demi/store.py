@@ -1,12 +1,13 @@
 """The interface to a mirror: a filtered scan, a lookup by id, and one guarded batch."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from opslib.common.clock import Clock
 from opslib.common.json import encode_json
+from opslib.errors import StoreError
 from opslib.model.values import ABSENT, Row
 from opslib.settings import MirrorSettings
 lazy from opslib.demi.cosmos import CosmosStore
@@ -49,6 +50,16 @@ class WriteResult:
 
 
 TOO_LARGE = WriteResult("failed", reason="the row is over Cosmos's limit of 2 MB")
+
+
+class PartialBatchError(StoreError):
+    """A failure or an interrupt stopped `write_batch` after some of its writes had a result."""
+
+    def __init__(self, cause: BaseException, results: Mapping[str, WriteResult]) -> None:
+        super().__init__(str(cause))
+        self.cause = cause
+        self.results = results
+        """By row id."""
 
 
 class Store(Protocol):

@@ -2,56 +2,39 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 
+import pandas as pd
 from more_itertools import partition
 
 from opslib.errors import UsageError
 from opslib.jobs.base import Job, StepKey, register_step
-from opslib.jobs.next_steps import (
-    build_apply_step,
-    build_next_steps,
-    build_rejection_steps,
-    build_seed_steps,
-    build_step,
-    build_undo_steps,
-)
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_step
+from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import BACKFILL_STAGES, BackfillParameters
 from opslib.jobs.selection import Selection, get_stage_kind, select_kinds
 from opslib.jobs.sync_run import SyncRun
 from opslib.model.comparison import (
     AccessPolicy,
-    ApplyStatus,
     Comparison,
     ComparisonBatch,
-    RecordResult,
-    SkipReason,
 )
-from opslib.model.findings import Finding
 from opslib.model.kinds import COMMENTS, KINDS, PROJECTS, Kind
-from opslib.model.plan import LimitViolation
 from opslib.report.elements import CodeBlock, View
-from opslib.report.text import format_count, format_kind_counts, format_list, format_stage_line
+from opslib.report.text import format_stage_line
 from opslib.report.views import (
     ApplyView,
-    build_findings_frame,
     format_limit_violations,
-    format_visibility_changes,
 )
 from opslib.runs.checkpoints import DEFAULT_STATE_FILE
-from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
-from opslib.runs.result import NextStep, Status
+from opslib.runs.result import NextStep, StepPurpose
 from opslib.sync.plan import APPLY_BATCH_SIZE
 from opslib.sync.recheck import affects_stored_row
 from opslib.sync.stages import Stage, StageMode, build_stages
 
-_SOURCE_REASONS = (SkipReason.OLDER_RECORD, SkipReason.UNCLAIMED_ROW)
-"""A rerun does not resolve these."""
 _COUNTER_NAMES = ("written", "unchanged", "skipped", "dropped", "errors")
 
 
@@ -70,7 +53,7 @@ class Backfill(Job[BackfillParameters]):
         if self.parameters.live:
             self.context.save_pairing(force=self.parameters.force)
         return View(
-            *filter(None, (self._pairing_warning, self._checkpoint.mismatch_warning)),
+            *filter(None, (self._run.pairing_warning, self._checkpoint.mismatch_warning)),
             f"Eagle publishes {published_count:,} projects. The mirror stores {stored_count:,}.",
         )
 
@@ -112,8 +95,6 @@ class Backfill(Job[BackfillParameters]):
         self._has_skipped_periods = False
         self._creates: list[Comparison] = []
         engine = context.create_engine()
-        self._pairing_warning = context.check_pairing(live=parameters.live, force=parameters.force)
-        writer = context.open_writer() if parameters.live else None
         state_path = parameters.state or Path(DEFAULT_STATE_FILE).absolute()
         context.record_parameters(state=str(state_path))  # an undo must find it from any directory
         self._checkpoint = context.open_checkpoint(
@@ -128,7 +109,8 @@ class Backfill(Job[BackfillParameters]):
         stages = [
             stage for stage in build_stages(kinds, cascade=True) if stage.kind is not PROJECTS
         ]
-        self._run = SyncRun(context, Selection(engine, kinds, stages, affects_stored_row), writer)
+        selection = Selection(engine, kinds, stages, affects_stored_row)
+        self._run = SyncRun(context, selection, live=parameters.live, force=parameters.force)
 
     def _list_steps(self) -> list[StepKey]:
         return [("check_projects",), *(("apply", kind.name) for kind in self._kinds)]
@@ -187,36 +169,61 @@ class Backfill(Job[BackfillParameters]):
         }
         write_atomically(path, json.dumps(summary, indent=2) + "\n")
 
-    def _build_progress(self) -> RunProgress:
+    def _get_state(self) -> RunState:
+        run, parameters = self._run, self.parameters
+        is_compared = all(step in self._step_results for step in self._list_steps())
+        is_partial = (
+            parameters.since or self._has_skipped_periods or (run.writer and run.violations)
+        )
+        state = run.get_state(is_compared=bool(is_compared and run.step_kinds and not is_partial))
+        notes = list(state.notes)
+        if run.writer and run.violations:
+            notes.append("The backfill stopped after that stage.")
+        if self._completion_times or self._has_skipped_periods:
+            notes.append(f"Skipped what {self._checkpoint.path.name} records as done.")
         kinds = [
             kind
             for kind in self._kinds
-            if kind in self._run.step_kinds
+            if kind in run.step_kinds
             or (kind.name in self._completion_times and ("apply", kind.name) in self._step_results)
         ]
-        return RunProgress(
+        # A kind of which --since or the state file left out a part must not read as compared.
+        partial_kinds = KINDS if parameters.since else [COMMENTS.name] * self._has_skipped_periods
+        coverage = dict(state.coverage)
+        coverage.update((name, "skipped") for name in partial_kinds if coverage[name] == "swept")
+        return replace(
+            state,
+            coverage=coverage,
+            notes=notes,
             summary=list(map(self._format_stage_line, kinds)),
-            next_steps=build_undo_steps(self.folder),
-            counts={kind.name: self._count_step(kind) for kind in self._run.step_kinds},
+            counts={kind.name: self._count_step(kind) for kind in run.step_kinds},
         )
 
-    def _build_outcome(self) -> RunOutcome:
-        parameters, run = self.parameters, self._run
-        self.findings = build_findings_frame([*run.log.list_resolved(), *run.log.list_remaining()])
-        if run.violations or not parameters.live:
+    def _close_records(self) -> pd.DataFrame:
+        return self._run.close_records()
+
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        run, parameters = self._run, self.parameters
+        has_plan = bool(run.violations) or not parameters.live
+        if has_plan and is_finished:
             scope = parameters.model_dump(mode="json", include={"only", "since"}, exclude_none=True)
             run.save_plan(scope, AccessPolicy())
-        has_skipped = self._completion_times or self._has_skipped_periods
-        return build_outcome(
-            run,
-            self._build_progress().counts,
-            parameters,
-            self.folder,
-            violations=run.violations,
-            skipped_by=self._checkpoint.path if has_skipped else None,
-            pairing_warning=self._pairing_warning,
-            read_error=run.engine.read_error,
-        )
+        plan_run = self.context.run_name if has_plan else None
+        for step in run.list_next_steps(
+            is_finished=is_finished, force=parameters.force, plan_run=plan_run
+        ):
+            yield step
+            if step.purpose is not StepPurpose.APPLY:
+                continue
+            live_parameters = self._get_resume_parameters() | {"live": True}
+            if not run.violations:
+                description = "Copy what Eagle has at that time, with checkpoints."
+                yield build_step(
+                    step.purpose, description, self.name, is_alternative=True, **live_parameters
+                )
+            elif parameters.live:
+                description = "Then run the remaining stages."
+                yield build_step(StepPurpose.RESUME, description, self.name, **live_parameters)
 
 
 def _require_writable(path: Path) -> None:
@@ -226,109 +233,3 @@ def _require_writable(path: Path) -> None:
 
 def _is_create(comparison: Comparison) -> bool:
     return comparison.change is not None and not comparison.change.before
-
-
-def build_outcome(
-    run: SyncRun,
-    counts: Mapping[str, Mapping[str, int]],
-    parameters: BackfillParameters,
-    directory: RunDirectory,
-    *,
-    violations: Sequence[LimitViolation],
-    skipped_by: Path | None,
-    pairing_warning: str,
-    read_error: str,
-) -> RunOutcome:
-    """`skipped_by` is the state file, if the run skipped work that it records as done."""
-    live = parameters.live
-    results, changed = run.log.list_remaining(), run.list_written()
-    unwritten = [result for result in results if result.is_retryable]
-    sentences = [
-        pairing_warning,
-        f"{'Wrote' if live else 'Dry run: would write'} {_describe_writes(counts)}.",
-        format_visibility_changes(changed, is_applied=live),
-        f"Skipped what {skipped_by.name} records as done." if skipped_by else "",
-        format_limit_violations(violations),
-        "The backfill stopped after that stage." if violations and live else "",
-        read_error,
-        f"Not written: {format_kind_counts(r.kind for r in unwritten)}." if unwritten else "",
-    ]
-    next_steps = [
-        *_iterate_plan_steps(parameters, directory, violations, has_changes=bool(changed)),
-        *_iterate_leak_steps(results, parameters, directory),
-        *build_seed_steps(unwritten),
-        *build_rejection_steps(unwritten),
-        *(_iterate_retry_steps(unwritten, parameters) if live else ()),
-        *build_next_steps(
-            [result for result in unwritten if result.skip_reason in _SOURCE_REASONS], directory
-        ),
-        *build_undo_steps(directory),
-    ]
-    status: Status = "attention" if live and (unwritten or violations) else "clean"
-    message = " ".join(filter(None, sentences))
-    return RunOutcome("failed" if read_error else status, message, next_steps)
-
-
-def _describe_writes(counts: Mapping[str, Mapping[str, int]]) -> str:
-    kinds = (k for name, step in counts.items() for k in repeat(KINDS[name], step["written"]))
-    clauses = [format_kind_counts(kinds)]
-    if cascaded_count := sum(step.get("cascaded", 0) for step in counts.values()):
-        clauses.append(f"{format_count(cascaded_count, 'row')} to follow a parent")
-    return ", and ".join(filter(None, clauses)) or "nothing"
-
-
-def _iterate_plan_steps(
-    parameters: BackfillParameters,
-    directory: RunDirectory,
-    violations: Sequence[LimitViolation],
-    *,
-    has_changes: bool,
-) -> Iterator[NextStep]:
-    if not (violations or (has_changes and not parameters.live)):
-        return
-    yield build_apply_step(directory, force=parameters.force, reason=parameters.reason)
-    command = ("backfill", *parameters.format_flags(live=True))
-    if not violations:
-        description = "Copy what Eagle has at that time, with checkpoints."
-        yield build_step(description, *command, is_alternative=True)
-    elif parameters.live:
-        yield build_step("Then run the remaining stages.", *command)
-
-
-def _iterate_leak_steps(
-    results: list[RecordResult], parameters: BackfillParameters, directory: RunDirectory
-) -> Iterator[NextStep]:
-    if leaks := [
-        result for result in results if Finding.LEAK in result.findings and result.will_be_public
-    ]:
-        yield build_step(
-            f"The public still sees {format_kind_counts(r.kind for r in leaks)} that Eagle "
-            "does not publish. Plan a repair of this run's findings that hides them.",
-            *("repair", "--from-run", directory.path.name, "--hide-unpublished"),
-            *(["--force"] if parameters.force else []),
-        )
-
-
-def _iterate_retry_steps(
-    unwritten: list[RecordResult], parameters: BackfillParameters
-) -> Iterator[NextStep]:
-    missing_parents = {result.missing_parent for result in unwritten if result.missing_parent}
-    if missing_parents and all(parent.kind is not PROJECTS for parent in missing_parents):
-        names = format_list(sorted(f"{p.kind.noun} {p.key}" for p in missing_parents), at_most=5)
-        kinds = {
-            *(parent.kind for parent in missing_parents),
-            *(result.kind for result in unwritten),
-        }
-        only = ",".join(name for name, kind in KINDS.items() if kind in kinds)
-        yield build_step(
-            f"The mirror lacks {names}. Copy the parents first.",
-            *("backfill", *parameters.format_flags(only=only, since=None)),
-        )
-    reasons = {result.unresolved_reason for result in unwritten}
-    if reasons - {
-        ApplyStatus.REJECTED,
-        SkipReason.NO_PARENT,
-        SkipReason.OVER_LIMIT,
-        *_SOURCE_REASONS,
-    }:
-        yield build_step("findings.csv says why each row was not written. A rerun retries them.")

@@ -1,8 +1,8 @@
 """The base class of every job: the order of its steps, and how a run starts and ends."""
 
 import atexit
-import sqlite3
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from functools import wraps
@@ -15,13 +15,14 @@ from opslib.common.redaction import sanitize_exception
 from opslib.demi.store import Store
 from opslib.errors import NotCleanError, OpsError, StepOrderError
 from opslib.jobs.context import RunContext, create_run_context
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_step
+from opslib.jobs.outcome import RunInterrupted, RunState, record_outcome, record_state
 from opslib.jobs.parameters import Parameters
 from opslib.report.elements import View
 from opslib.report.notebook import Notebook, StepOutput, build_step_notebook
 from opslib.report.run_views import build_closing_view, build_opening_view
 from opslib.runs.directory import RunDirectory
-from opslib.runs.result import Result
+from opslib.runs.result import NextStep, Result, StepPurpose
 from opslib.runs.tables import create_findings_frame
 from opslib.runtime import ipython, signals
 from opslib.runtime.garbage_collection import reduce_collection_frequency
@@ -33,6 +34,7 @@ type StepKey = tuple[str, ...]
 
 _START_STEP: StepKey = ("start",)
 _FINISH_STEP: StepKey = ("finish",)
+_FLAG = re.compile(r'"opslib [^"]*"|--([a-z][a-z-]*)')
 
 _kernel_jobs: dict[str, Job[Any]] = {}
 """The latest run of each job in this kernel."""
@@ -90,7 +92,7 @@ class Job[P: Parameters]:
         for other_job in _kernel_jobs.values():
             if other_job is previous_job or other_job.result.is_live:  # a live run has the lock
                 message = "A new run was started before this one finished."
-                other_job._finalize_run(RunOutcome("interrupted", message), alert=False)
+                other_job._finalize_run(RunInterrupted(message), alert=False)
         try:
             job = cls(create_run_context(cls.name, clock or Clock(), store))
             job._start_run(parameters)
@@ -122,15 +124,9 @@ class Job[P: Parameters]:
             with self._finalize_on_error(_FINISH_STEP):
                 if missing := [key for key in self._list_steps() if key not in self._step_results]:
                     raise StepOrderError(f"{_format_step(missing[0])} never ran. Start again.")
-                outcome = self._build_outcome()
-                self.context.save_findings(self.findings)
-            self._finalize_run(outcome)
+            self._finalize_run(None)
             self._step_results[_FINISH_STEP] = None
-        if ipython.is_in_kernel():
-            footer = self.context.describe_record()
-            is_in_lab = ipython.is_interactive_kernel()
-            view = build_closing_view(self.result, *footer, is_interactive=is_in_lab)
-            ipython.display_view(view)
+        self._display_outcome()
         status, context = self.result.status, self.context
         if (
             status == "clean"
@@ -166,13 +162,20 @@ class Job[P: Parameters]:
         """Return the steps that the parameters select, in order."""
         raise NotImplementedError
 
-    def _build_progress(self) -> RunProgress:
-        """Return what the steps so far have done. Called at any time after `_prepare_run`."""
-        return RunProgress()
-
-    def _build_outcome(self) -> RunOutcome:
-        """Set `findings`, and return the outcome. Called after the last step."""
+    def _get_state(self) -> RunState:
+        """Return what the steps have established. Called at any time after `_prepare_run`."""
         raise NotImplementedError
+
+    def _close_records(self) -> pd.DataFrame:
+        """Mark what a live run has not written as left, and return the rows of findings.csv."""
+        return self.findings
+
+    def _list_next_steps(self, *, is_finished: bool) -> Iterable[NextStep]:
+        """Return the steps for what the run leaves. One that resumes it is added before them."""
+        return ()
+
+    def _get_resume_parameters(self) -> dict[str, Any]:
+        return self.parameters.given_values
 
     def _start_run(self, values: dict[str, Any]) -> None:
         atexit.register(self._finalize_at_exit)
@@ -184,7 +187,7 @@ class Job[P: Parameters]:
             self.parameters = self.parameters_model.validate_values(
                 values, injected=injected, declared=declared
             )
-            self._start_arguments = self.parameters.model_dump(mode="json", exclude_defaults=True)
+            self._start_arguments = self.parameters.given_values
             if ipython.is_interactive_kernel():
                 variables = ipython.get_user_variables()
                 names = (
@@ -194,7 +197,7 @@ class Job[P: Parameters]:
             self.context.record_parameters(**self.parameters.model_dump(mode="json"))
             self._prepare_run()
             self._is_prepared = True
-            self.context.save_progress(self._build_progress())
+            self._save_progress()
 
     def _check_current(self) -> None:
         """Raise if the notebook's parameters cell no longer describes this run."""
@@ -229,37 +232,81 @@ class Job[P: Parameters]:
         try:
             with signals.interrupt_on_sigterm(), reduce_collection_frequency():
                 yield
-        except KeyboardInterrupt as interrupt:
-            self._step_error = key, interrupt
-            self._finalize_early(RunOutcome("interrupted", "The run was interrupted."))
-            raise suppress_traceback(interrupt) from None
-        except Exception as error:
-            sanitized = sanitize_exception(error)
-            self._step_error = key, sanitized
-            self._finalize_early(
-                RunOutcome("failed", str(sanitized), exit_code=sanitized.exit_code)
-            )
-            raise suppress_traceback(sanitized) from None
+        except (KeyboardInterrupt, Exception) as raised_error:
+            with signals.ignore_signals():
+                if isinstance(raised_error, Exception):
+                    error = self._rename_flags(sanitize_exception(raised_error))
+                    self._step_error = key, error
+                else:
+                    error, self._step_error = (
+                        RunInterrupted("The run was interrupted."),
+                        (key, raised_error),
+                    )
+                self.context.progress.close()
+                self._finalize_run(error)
+                if self._is_prepared:
+                    self._display_outcome()
+            raise suppress_traceback(self._step_error[1]) from None
         finally:
             self.context.progress.close()
 
-    def _finalize_early(self, outcome: RunOutcome) -> None:
-        """End the run, and keep a finished comparison. A live run's is out of date by now."""
-        if len(self.findings) and not self.result.is_live:
-            with suppress(OSError, sqlite3.Error), signals.ignore_signals():
-                self.context.save_findings(self.findings)
-        self._finalize_run(outcome)
+    def _rename_flags(self, error: OpsError) -> OpsError:
+        """In JupyterLab, make `error` name parameters instead of flags, except in a command."""
+        if ipython.is_interactive_kernel():
+            message = _FLAG.sub(
+                lambda match: (match[1] or "").replace("-", "_") or match[0], str(error)
+            )
+            error.args = (message,)
+        return error
+
+    def _display_outcome(self) -> None:
+        if ipython.is_in_kernel():
+            footer, is_in_lab = self.context.describe_record(), ipython.is_interactive_kernel()
+            ipython.display_view(build_closing_view(self.result, *footer, is_interactive=is_in_lab))
+
+    def _save_progress(self) -> None:
+        """Write result.json while the run is running, so that a kill does not lose its state."""
+        record_state(self.result, self._get_state())
+        self.result.next_steps = [self._build_resume_step()]
+        self.folder.write_result(self.result)
+
+    def _build_resume_step(self) -> NextStep:
+        is_live = self.result.is_live
+        description = (
+            "Run it again: it writes only what is still due." if is_live else "Run it again."
+        )
+        return build_step(
+            StepPurpose.RESUME, description, self.name, **self._get_resume_parameters()
+        )
 
     def _finalize_at_exit(self) -> None:
-        message = "The program ended before the run finished."
         with suppress(OpsError):
-            self._finalize_early(RunOutcome("interrupted", message))
+            self._finalize_run(RunInterrupted("The program ended before the run finished."))
 
-    def _finalize_run(self, outcome: RunOutcome, *, alert: bool = True) -> None:
-        if self.result.status == "running":
-            atexit.unregister(self._finalize_at_exit)
-            progress = self._build_progress() if self._is_prepared else RunProgress()
-            self.context.finalize_run(outcome, progress, self._build_notebook, alert=alert)
+    def _finalize_run(self, error: OpsError | None, *, alert: bool = True) -> None:
+        """End the run. A finished, a failed and an interrupted one save the same files."""
+        if self.result.status != "running":
+            return
+        atexit.unregister(self._finalize_at_exit)
+        context, state = self.context, RunState()
+        steps: list[NextStep] = []
+        context.clock.stop()
+        with signals.ignore_signals():
+            if self._is_prepared:
+                self.findings, state = self._close_records(), self._get_state()
+            try:
+                with context.resources:  # closes the journal, the locks and the connections
+                    if self._is_prepared:
+                        steps += self._list_next_steps(is_finished=not (error or state.problem))
+                        context.save_findings(self.findings, state)
+            except Exception as save_error:
+                error = error or sanitize_exception(save_error)
+            record_outcome(self.result, state, error, context.clock.now())
+            # After a usage error, the same command would fail again.
+            if self._is_prepared and self.result.exit_code == OpsError.exit_code:
+                steps.insert(0, self._build_resume_step())
+            self.result.next_steps = steps
+            context.save_record(self._build_notebook, alert=alert)
 
     def _build_notebook(self) -> Notebook:
         values = [*self._step_results.items(), *filter(None, [self._step_error])]

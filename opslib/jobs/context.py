@@ -1,4 +1,4 @@
-"""One run's directory, connections, locks and journal. Only this module changes its `Result`."""
+"""One run's directory, connections, locks and journal."""
 
 import logging
 import os
@@ -12,11 +12,13 @@ from typing import Any
 import pandas as pd
 
 from opslib.common.clock import Clock
-from opslib.common.redaction import sanitize_exception, sanitize_text
+from opslib.common.redaction import sanitize_exception
 from opslib.demi.store import Store, open_store
 from opslib.eagle.source import Source, SourceUsage, open_source
 from opslib.errors import OpsError, UsageError
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.notebook_records import NotebookRecords
+from opslib.jobs.outcome import RunState
+from opslib.jobs.result_log import ResultLog
 from opslib.model.comparison import AccessPolicy
 from opslib.report.notebook import AUDIT_RECORD_VARIABLE, Notebook
 from opslib.report.record import finalize_record, save_result, send_alert
@@ -25,9 +27,9 @@ from opslib.runs.alerts import format_startup_alert
 from opslib.runs.checkpoints import BackfillCheckpoint
 from opslib.runs.directory import PARENT_RUN_VARIABLE, RUN_DIRECTORY_VARIABLE, RunDirectory
 from opslib.runs.journal import Journal, JournalHeader
-from opslib.runs.listing import FINISHED_STATUSES, format_interruption
 from opslib.runs.lock import acquire_lock, acquire_state_lock
 from opslib.runs.manifest import get_manifest_digest
+from opslib.runs.result import COMPARING_JOBS
 from opslib.runs.tables import DiffSpool, write_findings
 from opslib.runtime import ipython, signals
 from opslib.runtime.ipython import suppress_traceback
@@ -76,6 +78,12 @@ class RunContext:
         self.result = self.directory.begin_run(job_name, now)
         self.progress = ProgressBar()
         self.diffs = DiffSpool()
+        self.log = ResultLog(self.diffs)
+        """Of a job that compares the two sides."""
+        self._notebook_records = None
+        if parent_run := self.result.related_runs.get("notebook"):
+            self._notebook_records = NotebookRecords(self.directory.path.parent / parent_run)
+            self.log.watched_keys = self._notebook_records.list_keys()
         self.resources = ExitStack()
         """Locks, files and clients, closed when the run ends for any reason."""
         if ipython.is_in_kernel():
@@ -172,14 +180,13 @@ class RunContext:
 
         self.resources.callback(record_usage)
 
-    def save_progress(self, progress: RunProgress) -> None:
-        """Write result.json for a run that is still running, so that a kill does not lose it."""
-        self._record_progress(progress)
-        self.directory.write_result(self.result)
-
-    def save_findings(self, findings: pd.DataFrame) -> None:
+    def save_findings(self, findings: pd.DataFrame, state: RunState) -> None:
         write_findings(self.directory.findings_file, findings)
         self.diffs.write(self.directory.diffs_file)
+        if self._notebook_records and self.result.job in COMPARING_JOBS:
+            self._notebook_records.update_records(
+                self.result, state.records, self.log.agreeing_records
+            )
 
     def describe_record(self) -> list[str]:
         """Return the report's path and the manifest's digest, if this process saved them."""
@@ -190,31 +197,16 @@ class RunContext:
             else []
         )
 
-    def finalize_run(
-        self,
-        outcome: RunOutcome,
-        progress: RunProgress,
-        build_notebook: Callable[[], Notebook],
-        *,
-        alert: bool = True,
-    ) -> None:
-        """Close the resources, fill in the result, save the record and post the alert."""
-        self.clock.stop()
-        with signals.ignore_signals():
-            try:
-                self.resources.close()
-            except Exception as error:  # for example, a journal that cannot be flushed
-                if outcome.status in FINISHED_STATUSES:
-                    outcome = RunOutcome("failed", str(sanitize_exception(error)))
-            try:
-                self._record_outcome(outcome, progress)
-                if self.is_launched and not ipython.is_orphaned():
-                    save_result(self.directory, self.result)  # the launcher has the notebook
-                else:
-                    notebook = None if self.is_launched else build_notebook()
-                    finalize_record(self.directory, self.result, notebook, alert=alert)
-            except OpsError as error:
-                raise suppress_traceback(error) from None
+    def save_record(self, build_notebook: Callable[[], Notebook], *, alert: bool) -> None:
+        """Save the record of the run, which has ended, or leave that to its launcher."""
+        try:
+            if self.is_launched and not ipython.is_orphaned():
+                save_result(self.directory, self.result)  # the launcher has the notebook
+            else:
+                notebook = None if self.is_launched else build_notebook()
+                finalize_record(self.directory, self.result, notebook, alert=alert)
+        except OpsError as error:
+            raise suppress_traceback(error) from None
         if not ipython.is_in_kernel():  # a notebook displays it instead
             for line in self.describe_record():
                 log.info("[%s] %s", self.result.job, line)
@@ -227,29 +219,6 @@ class RunContext:
             source_identity=self.source.info.identity,
             run=self.run_name,
         )
-
-    def _record_progress(self, progress: RunProgress) -> None:
-        result = self.result
-        result.summary = [sanitize_text(line) for line in progress.summary]
-        result.causes = [sanitize_text(cause) for cause in progress.causes]
-        result.next_steps = list(progress.next_steps)
-        result.counts = {name: dict(counts) for name, counts in progress.counts.items()}
-        result.findings = {name: dict(counts) for name, counts in progress.finding_counts.items()}
-        result.coverage, result.whole = dict(progress.coverage), progress.is_full_scan
-        result.drift, result.leaks = progress.drift_count, progress.leak_count
-        result.related_runs.update(progress.related_runs)
-
-    def _record_outcome(self, outcome: RunOutcome, progress: RunProgress) -> None:
-        result = self.result
-        self._record_progress(progress)
-        next_steps = result.next_steps if outcome.next_steps is None else outcome.next_steps
-        result.next_steps = [
-            step.model_copy(update={"what": sanitize_text(step.what)}) for step in next_steps
-        ]
-        message, now = sanitize_text(outcome.message), self.clock.now()
-        if outcome.status == "interrupted":
-            message = format_interruption(result, message)
-        result.mark_finished(outcome.status, message, at=now, exit_code=outcome.exit_code)
 
     def _record_source_usage(self, source: Source) -> None:
         request_count = self._add_throttling(source.usage)

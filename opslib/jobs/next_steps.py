@@ -1,9 +1,15 @@
-"""The commands that deal with a run's unresolved findings."""
+"""The steps that deal with what a run leaves. Only a step that applies or resumes can be live."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
+from more_itertools import map_reduce
+from pydantic_core import to_jsonable_python
+
+from opslib.common.redaction import sanitize_text
 from opslib.model.comparison import RECENT_PUSH_SECONDS, ApplyStatus, RecordResult, SkipReason
 from opslib.model.findings import Finding
 from opslib.model.kinds import PROJECTS
@@ -11,169 +17,216 @@ from opslib.model.values import is_object_id
 from opslib.report.text import format_count, format_kind_counts, format_list
 from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import write_ids
-from opslib.runs.result import NextStep
+from opslib.runs.result import NextStep, StepPurpose
 from opslib.sync.change_limits import SEED_PROJECTS_COMMAND
 
 MAX_INLINE_IDS = 3
 """A command with more ids names a file."""
 
+_POSITIONAL_PARAMETERS = frozendict(undo="run_id", investigate="id")
+_RETRY_REASONS = frozenset({SkipReason.JUST_PUSHED, SkipReason.PLAN_STALE})
+_REPAIR_REASONS = frozenset(
+    {
+        *_RETRY_REASONS,
+        *(SkipReason.UNPUBLISHED, SkipReason.NO_PARENT, SkipReason.OVER_LIMIT, SkipReason.STOPPED),
+    }
+)
+"""The skip reasons that a later repair, or DEMI's seed, can resolve."""
 
-def build_step(description: str, *arguments: object, is_alternative: bool = False) -> NextStep:
-    """Return a next step. `arguments` are those of its opslib command, if it has one."""
-    command = shlex.join(["opslib", *map(str, arguments)]) if arguments else None
-    return NextStep(what=description, command=command, is_alternative=is_alternative)
+
+def build_step(
+    purpose: StepPurpose,
+    description: str,
+    job: str,
+    /,
+    *,
+    is_alternative: bool = False,
+    **parameters: object,
+) -> NextStep:
+    """Return a step that runs `job`. A parameter that is None or False is left out."""
+    values = {
+        name: ",".join(value) if isinstance(value, list) else to_jsonable_python(value)
+        for name, value in parameters.items()
+        if value is not None and value is not False
+    }
+    positional = _POSITIONAL_PARAMETERS.get(job)
+    arguments = [values[positional]] if positional in values else []
+    for name, value in values.items():
+        if name != positional:
+            arguments += _format_flag(name, value)
+    return NextStep(
+        what=sanitize_text(description),
+        command=shlex.join(["opslib", job, *arguments]),
+        is_alternative=is_alternative,
+        purpose=purpose,
+        job=job,
+        parameters=values,
+    )
 
 
-def build_apply_step(directory: RunDirectory, *, force: bool, reason: str | None) -> NextStep:
-    flags = [*(["--force"] if force else []), *([f"--reason={reason}"] if reason else [])]
+def build_manual_step(description: str, command: str | None = None) -> NextStep:
+    return NextStep(what=sanitize_text(description), command=command)
+
+
+def build_apply_step(plan_run: str, *, force: bool, reason: str | None) -> NextStep:
     description = "Review the plan in the report, then apply it."
-    return build_step(description, "repair", "--plan", directory.path.name, "--live", *flags)
+    return build_step(
+        StepPurpose.APPLY,
+        description,
+        "repair",
+        plan=plan_run,
+        live=True,
+        force=force,
+        reason=reason,
+    )
 
 
-def build_undo_steps(directory: RunDirectory) -> list[NextStep]:
-    """Return the undo step of a live run, or none if the run wrote nothing."""
-    description = "Only if this run was a mistake, plan its undo."
-    has_written = directory.journal_file.exists()
-    return [build_step(description, "undo", directory.path.name)] if has_written else []
-
-
-def build_next_steps(
-    results: Collection[RecordResult], directory: RunDirectory, *, force: bool = False
+def build_finding_steps(
+    results: Iterable[RecordResult],
+    directory: RunDirectory,
+    *,
+    is_finished: bool,
+    force: bool = False,
 ) -> list[NextStep]:
-    """Return the steps for `results`, which must be in the run's findings.csv.
+    """Return the dry runs for `results`, which must be in the run's findings.csv.
 
-    Each repair command is a dry run, targeted at those findings. Writes the ids files that the
-    commands name.
+    Writes the ids files that the commands name. The findings of a run that did not finish may be
+    incomplete, so a command then names the file, and not the run.
     """
-    builder = _NextStepBuilder(
-        [result for result in results if result.needs_attention], directory, force
-    )
-    return list(builder.iterate_steps())
+    actionable = [result for result in results if result.needs_attention]
+    return list(_FindingSteps(actionable, directory, is_finished, force).iterate_steps())
 
 
-def build_seed_steps(results: Collection[RecordResult]) -> list[NextStep]:
-    """Return the step that seeds the projects which Eagle publishes and the mirror lacks."""
-    parents = filter(None, (result.missing_parent for result in results))
-    keys = {parent.key for parent in parents if parent.kind is PROJECTS}
-    keys |= {r.key for r in results if r.kind is PROJECTS and Finding.EAGLE_ONLY in r.findings}
-    description = (
-        f"The mirror lacks {format_count(len(keys), 'project')} that Eagle publishes "
-        f"({format_list(sorted(keys), at_most=5)}). Seed them from DEMI's checkout, then run "
-        "this again."
-    )
-    return [NextStep(what=description, command=SEED_PROJECTS_COMMAND)] if keys else []
-
-
-def build_rejection_steps(results: Collection[RecordResult]) -> list[NextStep]:
-    """Return the step that names the records whose write the mirror rejected, if any."""
-    rejected = [result for result in results if result.apply_status is ApplyStatus.REJECTED]
-    keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
-    description = (
-        f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the reason. "
-        "A rerun retries the write."
-    )
-    return [build_step(description)] if rejected else []
-
-
-class _NextStepBuilder:
-    def __init__(self, results: list[RecordResult], directory: RunDirectory, force: bool) -> None:
-        self._results = results
-        self._directory = directory
-        self._force_flags = ["--force"] if force else []
+@dataclass
+class _FindingSteps:
+    results: list[RecordResult]
+    directory: RunDirectory
+    is_finished: bool
+    force: bool
 
     def iterate_steps(self) -> Iterator[NextStep]:
         yield from self._iterate_repair_steps()
-        repush_steps = list(self._iterate_repush_steps())
+        repush_steps = list(self._iterate_repush_steps()) if self.is_finished else []
         yield from (step for step in repush_steps if step.is_alternative)
-        yield from build_seed_steps(self._results)
-        if older := [r for r in self._results if r.skip_reason is SkipReason.OLDER_RECORD]:
-            yield build_step(
+        yield from self._iterate_seed_steps()
+        if older := self._select_results(SkipReason.OLDER_RECORD):
+            yield build_manual_step(
                 f"The mirror has a newer copy of {_format_kinds(older)} than the source returned. "
                 "Check that the source is not an old copy of Eagle."
             )
         yield from (step for step in repush_steps if not step.is_alternative)
         yield from self._iterate_takedown_steps()
-        yield from build_rejection_steps(self._results)
+        if rejected := self._select_results(ApplyStatus.REJECTED):
+            keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
+            yield build_manual_step(
+                f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the "
+                "reason."
+            )
 
     def _iterate_repair_steps(self) -> Iterator[NextStep]:
-        leaks = [result for result in self._results if Finding.LEAK in result.findings]
-        others = [result for result in self._results if _is_fixed_by_plain_repair(result)]
+        leaks = [result for result in self.results if Finding.LEAK in result.findings]
+        others = list(filter(_is_fixed_by_plain_repair, self.results))
         missing_parents = filter(None, (result.missing_parent for result in others))
-        parent_keys = {parent.key for parent in missing_parents} - {r.key for r in self._results}
-        command = [
-            *("repair", "--from-run", self._directory.path.name),
-            *self._build_id_flags(parent_keys, "missing-parents.txt"),
-            *self._force_flags,
-        ]
+        parent_keys = {parent.key for parent in missing_parents} - {r.key for r in self.results}
+        targets: dict[str, Any] = {"ids_file": self.directory.findings_file}
+        if self.is_finished:
+            targets = {"from_run": self.directory.path.name}
+            targets |= self._select_ids(parent_keys, "missing-parents.txt")
         clauses = [
             *([f"hides {_format_kinds(leaks)} that Eagle does not publish"] if leaks else []),
             *([f"fixes {_format_kinds(others)}"] if others else []),
         ]
-        if any(result.skip_reason is SkipReason.JUST_PUSHED for result in self._results):
-            delay = f" Wait first: Eagle pushed a record less than {RECENT_PUSH_SECONDS} s ago."
-        else:
-            delay = ""
+        description = f"Plan a repair that {', and '.join(clauses)}."
+        if self._select_results(SkipReason.JUST_PUSHED):
+            description += f" Wait first: Eagle pushed one less than {RECENT_PUSH_SECONDS} s ago."
         if clauses:
-            description = f"Plan a repair that {', and '.join(clauses)}.{delay}"
-            yield build_step(description, *command, *(["--hide-unpublished"] if leaks else []))
+            yield self._build_repair_step(description, **targets, hide_unpublished=bool(leaks))
         if leaks and others:
             description = "Plan it without hiding what Eagle does not publish."
-            yield build_step(description, *command, is_alternative=True)
+            yield self._build_repair_step(description, **targets, is_alternative=True)
 
     def _iterate_repush_steps(self) -> Iterator[NextStep]:
-        pushable = [r for r in self._results if r.is_fixed_by_repush and is_object_id(r.key)]
-        keys_by_kind = defaultdict(list)
-        for result in pushable:
-            keys_by_kind[str(result.kind.push_kind)].append(result.key)
-        for push_kind, keys in keys_by_kind.items():
-            write_ids(self._directory.get_ids_file(push_kind), keys)
+        pushable = [r for r in self.results if r.is_fixed_by_repush and is_object_id(r.key)]
+        for kind, keys in map_reduce(pushable, attrgetter("kind"), attrgetter("key")).items():
+            write_ids(self.directory.get_ids_file(kind.push_kind), keys)
         reasons = {result.skip_reason for result in pushable}
-        subject = f"{format_count(len(pushable), 'record')} from MongoDB"
-        command = ("repush", "--from-run", self._directory.path.name, "--live")
-        if reasons - {None, *_REPAIR_REASONS}:
-            yield build_step(f"Resend {subject}. A repair cannot fix all of them.", *command)
-        elif SkipReason.UNPUBLISHED in reasons:
-            description = f"Resend {subject}. That cannot reach a record that Eagle deleted."
-            yield build_step(description, *command, is_alternative=True)
+        needs_push = bool(reasons - {None, *_REPAIR_REASONS})
+        if needs_push or SkipReason.UNPUBLISHED in reasons:
+            caveat = (
+                "A repair cannot fix all of them."
+                if needs_push
+                else "That cannot reach a record that Eagle deleted."
+            )
+            yield build_step(
+                StepPurpose.PLAN,
+                f"Plan a repush of {format_count(len(pushable), 'record')} from MongoDB. {caveat}",
+                "repush",
+                from_run=self.directory.path.name,
+                is_alternative=not needs_push,
+            )
+
+    def _iterate_seed_steps(self) -> Iterator[NextStep]:
+        parents = filter(None, (result.missing_parent for result in self.results))
+        projects = (result for result in self.results if result.kind is PROJECTS)
+        keys = {parent.key for parent in parents if parent.kind is PROJECTS}
+        if keys := keys | {p.key for p in projects if Finding.EAGLE_ONLY in p.findings}:
+            yield build_manual_step(
+                f"The mirror lacks {format_count(len(keys), 'project')} that Eagle publishes "
+                f"({format_list(sorted(keys), at_most=5)}). Seed them from DEMI's checkout, then "
+                "run this again.",
+                SEED_PROJECTS_COMMAND,
+            )
 
     def _iterate_takedown_steps(self) -> Iterator[NextStep]:
-        takedowns = [
-            result for result in self._results if result.skip_reason is SkipReason.TAKEDOWN
-        ]
+        takedowns = self._select_results(SkipReason.TAKEDOWN)
         question = "Ask staff whether they took down {} on purpose. Only if they did not, {}."
         if projects := [result for result in takedowns if result.kind is PROJECTS]:
-            path = self._directory.path / "possible-takedowns-project.txt"
+            path = self.directory.path / "possible-takedowns-project.txt"
             write_ids(path, [result.key for result in projects])
+            description = question.format(_format_kinds(projects), "plan a push that widens access")
             yield build_step(
-                question.format(_format_kinds(projects), "push it to widen access"),
-                *("repush", "--kind", "project", "--ids-file", path, "--live", "--allow-widen"),
+                StepPurpose.PLAN,
+                description,
+                "repush",
+                kind="project",
+                ids_file=path,
+                allow_widen=True,
             )
         if others := [result for result in takedowns if result.kind is not PROJECTS]:
-            id_flags = self._build_id_flags({r.key for r in others}, "possible-takedowns.txt")
-            yield build_step(
+            yield self._build_repair_step(
                 question.format(_format_kinds(others), "plan a repair that widens access"),
-                *("repair", *id_flags, "--allow-widen", *self._force_flags),
+                **self._select_ids({result.key for result in others}, "possible-takedowns.txt"),
+                allow_widen=True,
             )
 
-    def _build_id_flags(self, keys: set[str], file_name: str) -> list[str]:
+    def _select_results(self, reason: SkipReason | ApplyStatus) -> list[RecordResult]:
+        return [result for result in self.results if result.unresolved_reason is reason]
+
+    def _build_repair_step(self, description: str, **parameters: Any) -> NextStep:
+        return build_step(StepPurpose.PLAN, description, "repair", **parameters, force=self.force)
+
+    def _select_ids(self, keys: set[str], file_name: str) -> dict[str, Any]:
+        """Return the parameter that selects `keys`, after writing the file that it may name."""
         if len(keys) <= MAX_INLINE_IDS:
-            return ["--id", ",".join(sorted(keys))] if keys else []
-        path = self._directory.path / file_name
-        write_ids(path, sorted(keys))
-        return ["--ids-file", str(path)]
-
-
-_RETRY_REASONS = frozenset({SkipReason.JUST_PUSHED, SkipReason.PLAN_STALE})
-_REPAIR_REASONS = frozenset({*_RETRY_REASONS, SkipReason.UNPUBLISHED, SkipReason.NO_PARENT})
-"""The skip reasons that a later repair, or DEMI's seed, can resolve."""
+            return {"id": sorted(keys) or None}
+        write_ids(self.directory.path / file_name, keys)
+        return {"ids_file": self.directory.path / file_name}
 
 
 def _is_fixed_by_plain_repair(result: RecordResult) -> bool:
-    if Finding.LEAK in result.findings or result.apply_status is ApplyStatus.REJECTED:
+    if Finding.LEAK in result.findings:
         return False
     if parent := result.missing_parent:
         return parent.kind is not PROJECTS
     return result.action is not None or result.skip_reason in _RETRY_REASONS
+
+
+def _format_flag(name: str, value: object) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if value is True:
+        return [flag]
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return [f"{flag}={text}"] if text.startswith("-") else [flag, text]
 
 
 def _format_kinds(results: list[RecordResult]) -> str:

@@ -123,21 +123,10 @@ class Parameters(BaseModel):
         except ValidationError as error:
             raise UsageError(_format_validation_error(error)) from None
 
-    def format_flags(self, **overrides: object) -> list[str]:
-        """Return the command-line arguments for these parameters, with `overrides` applied.
-
-        An override of None or False omits the flag. A list becomes one comma-separated value.
-        """
-        arguments = []
-        values = self.model_dump(mode="json", exclude_defaults=True) | overrides
-        for name, value in values.items():
-            flag = "--" + name.replace("_", "-")
-            if value is True:
-                arguments.append(flag)
-            elif value is not None and value is not False:
-                text = _format_flag_value(value)
-                arguments += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-        return arguments
+    @property
+    def given_values(self) -> dict[str, Any]:
+        """The parameters that differ from their defaults, as JSON values."""
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class WriteParameters(Parameters):
@@ -167,12 +156,6 @@ def _format_validation_error(error: ValidationError) -> str:
         prefix = f"Invalid {problem['loc'][0]}: " if problem["loc"] else ""
         sentences.append(f"{prefix}{problem['msg'].removeprefix('Value error, ').rstrip('.')}.")
     return " ".join(sentences)
-
-
-def _format_flag_value(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 class SelectionParameters(Parameters):

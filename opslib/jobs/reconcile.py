@@ -1,22 +1,25 @@
 """Reconcile: compare Eagle with the mirror, and write to neither."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import pandas as pd
 
 from opslib.errors import ReadError, StoreError
 from opslib.jobs.base import Job, StepKey, register_step
-from opslib.jobs.next_steps import build_next_steps
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import ReconcileParameters
 from opslib.jobs.selection import create_selection, select_kinds
 from opslib.jobs.sync_run import SyncRun
-from opslib.model.findings import SEVERITY_RANK, Finding
+from opslib.model.findings import SEVERITY_RANK
 from opslib.model.kinds import COMMENTS, KINDS, Kind
 from opslib.report.elements import LineChart, Metrics, Table, View
 from opslib.report.text import format_count, format_list, format_reconcile_line
-from opslib.report.views import FindingsView, count_findings, format_incidents
+from opslib.report.views import FindingsView
+from opslib.runs.alerts import format_finding_changes
 from opslib.runs.listing import get_scope
 from opslib.runs.open_findings import Baseline, FindingHistory, compare_with_history
-from opslib.runs.result import Result
+from opslib.runs.result import NextStep, Result
 from opslib.sync.stages import Stage
 
 
@@ -25,6 +28,7 @@ class Reconcile(Job[ReconcileParameters]):
 
     name = "reconcile"
     parameters_model = ReconcileParameters
+    _history: FindingHistory | None = None
 
     @register_step
     def survey(self) -> FindingsView:
@@ -32,19 +36,24 @@ class Reconcile(Job[ReconcileParameters]):
         for stage in self._selection.stages:
             self._compare_stage(stage)
         self._is_compared = True
-        view = self._run.build_findings_view(self._run.log.list_remaining())
+        view = self._run.build_findings_view()
         self.findings = view.findings
-        self.context.save_progress(self._build_progress())
+        self._save_progress()
         return view
 
     @register_step
     def history(self) -> View:
         """Show what is new, still open and resolved since the last comparable run."""
-        history = compare_with_history(self.folder, self.result, self.findings)
+        history = self._history = compare_with_history(self.folder, self.result, self.findings)
         history.open_findings.write(self.folder)
         if history.baselines:
             self._selection.related_runs["previous"] = history.baselines[0].result.run
-        return build_history_view(history, self.result)
+        state = self._get_state()
+        if state.is_full_scan and not (
+            state.problem or any(r.is_unresolved for r in state.records)
+        ):
+            self.context.save_pairing()
+        return build_history_view(history, self.result, sum(r.is_drift for r in state.records))
 
     def _prepare_run(self) -> None:
         parameters = self.parameters
@@ -55,7 +64,6 @@ class Reconcile(Job[ReconcileParameters]):
             kinds.append(COMMENTS)
         self._engine = self.context.create_engine(project=parameters.project)
         self._selection = create_selection(self._engine, kinds, parameters, self.context)
-        self._pairing_warning = self.context.check_pairing()
         self._run = SyncRun(self.context, self._selection)
         self._read_errors: dict[Kind, str] = {}
         self._is_compared = False
@@ -77,85 +85,52 @@ class Reconcile(Job[ReconcileParameters]):
             if kind in self._selection.kinds:
                 self._run.log.coverage[kind.name] = "incomplete"
 
-    def _build_progress(self) -> RunProgress:
-        is_full_scan, related_runs = not self.parameters.scope, self._selection.related_runs
+    def _get_state(self) -> RunState:
+        state, result_log = self._run.get_state(is_compared=self._is_compared), self._run.log
+        state = replace(state, is_full_scan=not self.parameters.scope)
         if not self._is_compared:
-            return RunProgress(
-                coverage=self._run.log.coverage,
-                is_full_scan=is_full_scan,
-                related_runs=related_runs,
-            )
-        finding_counts = count_findings(self._run.log.list_remaining())
-        drift_count = sum(result.is_drift for result in self._run.log.list_remaining())
+            return state
         line = format_reconcile_line(
-            finding_counts,
-            self._run.log.coverage,
-            drift_count=drift_count,
-            is_full_scan=is_full_scan,
+            state.finding_counts,
+            state.coverage,
+            drift_count=sum(record.is_drift for record in state.records),
+            is_full_scan=state.is_full_scan,
         )
-        return RunProgress(
-            summary=[line],
-            causes=format_incidents(self._engine.root_causes.list_incidents()),
-            counts={
-                name: {"compared": count}
-                for name, count in self._run.log.compared_counts.items()
-                if self._run.log.coverage[name] != "skipped"
-            },
-            coverage=self._run.log.coverage,
-            finding_counts=finding_counts,
-            drift_count=drift_count,
-            leak_count=sum(result.is_leak for result in self._run.log.list_remaining()),
-            is_full_scan=is_full_scan,
-            related_runs=related_runs,
-        )
-
-    def _build_outcome(self) -> RunOutcome:
-        next_steps = build_next_steps(self._run.log.list_remaining(), self.folder)
+        problem = None
         if self._read_errors:
             kinds = format_list([kind.name for kind in self._read_errors])
-            message = f"Could not read {kinds} in full. {next(iter(self._read_errors.values()))}"
-            return RunOutcome("failed", f"{self._pairing_warning} {message}".strip(), next_steps)
-        sentences = (self._pairing_warning, self._describe_drift(), self._describe_omissions())
-        message = " ".join(filter(None, sentences))
-        if any(result.needs_attention for result in self._run.log.list_remaining()):
-            return RunOutcome("attention", message, next_steps)
-        if not self.parameters.scope:
-            self.context.save_pairing()
-        return RunOutcome("clean", message, next_steps)
+            cause = next(iter(self._read_errors.values()))
+            problem = ReadError(f"Could not read {kinds} in full. {cause}")
+        return replace(
+            state,
+            problem=problem,
+            notes=[*self._iterate_notes(), *state.notes],
+            summary=[line],
+            counts={
+                name: {"compared": count}
+                for name, count in result_log.compared_counts.items()
+                if state.coverage[name] != "skipped"
+            },
+            changes=self._history and self._history.count_changes(),
+        )
 
-    def _describe_drift(self) -> str:
-        compared = format_count(sum(self._run.log.compared_counts.values()), "record")
-        if drift_count := sum(result.is_drift for result in self._run.log.list_remaining()):
-            leak_count = sum(result.is_leak for result in self._run.log.list_remaining())
-            leaks = f"{format_count(leak_count, 'leak')} among them" if leak_count else ""
-            sentence = f"Drift in {drift_count:,} of {compared}, {leaks or 'none of them a leak'}."
-            if hidden_count := sum(
-                i.hidden_count for i in self._engine.root_causes.list_incidents()
-            ):
-                hidden = format_count(hidden_count, "published record")
-                sentence += f" It hides {hidden} from the public."
-            return sentence
-        if pending_count := sum(
-            Finding.PENDING in result.findings for result in self._run.log.list_remaining()
-        ):
-            documents = format_count(pending_count, "document")
-            return f"No drift, but the search chunks of {documents} await a restamp."
-        return f"No drift in {compared}."
+    def _iterate_notes(self) -> Iterator[str]:
+        if hidden_count := sum(i.hidden_count for i in self._engine.root_causes.list_incidents()):
+            yield f"It hides {format_count(hidden_count, 'published record')} from the public."
+        yield self._selection.describe_omissions()
+        changes = self._history and self._history.baselines and self._history.count_changes()
+        if changes and (changes.new or changes.open or changes.resolved):
+            yield format_finding_changes(changes)
 
-    def _describe_omissions(self) -> str:
-        if not self._selection.is_scan:
-            return "Only the given records were compared."
-        names = [
-            kind.name
-            for kind in KINDS.values()
-            if kind not in self._selection.kinds
-            and (kind.parents or kind.children or not self.parameters.project)
-        ]
-        sentence = f"{format_list(names)} were not compared."
-        return sentence[0].upper() + sentence[1:] if names else ""
+    def _close_records(self) -> pd.DataFrame:
+        findings = self._run.close_records()
+        return self._history.add_first_seen(findings) if self._history else findings
+
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        return self._run.list_next_steps(is_finished=is_finished)
 
 
-def build_history_view(history: FindingHistory, result: Result) -> View:
+def build_history_view(history: FindingHistory, result: Result, drift_count: int) -> View:
     """Return what is new, still open and resolved, with drift over time."""
     if not result.scanned_kinds:
         return View("Nothing was read in full, so nothing is compared.")
@@ -169,7 +144,9 @@ def build_history_view(history: FindingHistory, result: Result) -> View:
     return View(
         _describe_baselines(history.baselines, result),
         Metrics(record_counts),
-        _build_drift_chart(history.earlier_results, result),
+        _build_drift_chart(
+            history.earlier_results, result.model_copy(update={"drift": drift_count})
+        ),
         *(
             Table(title, _sort_by_severity(frame), note * (len(frame) > record_counts[title]))
             for title, frame in frames.items()

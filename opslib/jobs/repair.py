@@ -1,13 +1,14 @@
 """Repair: find the drift, plan its fix, apply the plan parents first, and verify the result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
 
 from opslib.errors import OpsError
 from opslib.jobs.base import Job, StepKey, register_step
-from opslib.jobs.next_steps import build_apply_step, build_next_steps, build_undo_steps
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import BACKFILL_STAGES, RepairParameters
-from opslib.jobs.result_log import ResultLog
 from opslib.jobs.selection import (
     PlanSelection,
     Selection,
@@ -16,26 +17,20 @@ from opslib.jobs.selection import (
     select_kinds,
 )
 from opslib.jobs.sync_run import SyncRun
-from opslib.model.comparison import AccessPolicy, RecordResult, SkipReason
+from opslib.model.comparison import AccessPolicy
 from opslib.model.findings import Finding
 from opslib.model.kinds import KINDS, PROJECTS, Kind
-from opslib.model.plan import LimitViolation
 from opslib.report.elements import CodeBlock, View
-from opslib.report.text import format_count, format_kind_counts, format_stage_line
+from opslib.report.text import format_count, format_stage_line
 from opslib.report.views import (
     ApplyView,
     FindingsView,
     PlanView,
-    build_findings_frame,
     build_unresolved_table,
-    count_findings,
-    format_incidents,
-    format_limit_violations,
-    format_visibility_changes,
 )
 from opslib.runs.directory import RunDirectory
 from opslib.runs.plan import read_plan
-from opslib.runs.result import Status
+from opslib.runs.result import NextStep
 
 MAX_IDLE_SECONDS = 30 * 60
 """How long a plan may wait in an open notebook before it is too old to apply."""
@@ -58,7 +53,7 @@ class Repair(Job[RepairParameters]):
             if stage.kind is PROJECTS:
                 run.engine.check_project_coverage(force=self.parameters.force)
         self._idle_since = self.context.clock.monotonic()
-        view = run.build_findings_view(run.log.list_found())
+        view = run.build_findings_view()
         self.findings = view.findings
         return view
 
@@ -123,7 +118,10 @@ class Repair(Job[RepairParameters]):
         if parameters.plan:
             plan = read_plan(RunDirectory.find_run(parameters.plan))
             self._scope, self._policy = plan.header.scope, plan.header.policy
-            context.record_parameters(**vars(self._policy))
+            reason = parameters.reason or plan.header.reason
+            context.record_parameters(
+                **vars(self._policy), reason=reason, planned_by=plan.header.operator
+            )
             selection = PlanSelection(context.create_engine(policy=self._policy), plan, context)
         else:
             selection = create_selection(
@@ -134,8 +132,7 @@ class Repair(Job[RepairParameters]):
                 for_writing=True,
                 hide=parameters.hide_unpublished,
             )
-        self._pairing_warning = context.check_pairing(live=parameters.live, force=parameters.force)
-        self._run = SyncRun(context, selection, context.open_writer() if parameters.live else None)
+        self._run = SyncRun(context, selection, live=parameters.live, force=parameters.force)
         self._checkpoint = parameters.state and context.open_checkpoint(
             parameters.state, since=None, live=parameters.live
         )
@@ -154,103 +151,31 @@ class Repair(Job[RepairParameters]):
             **({stale: counts[stale]} if counts[stale] else {}),
         }
 
-    def _build_progress(self) -> RunProgress:
-        related_runs = self._run.selection.related_runs
-        if self._idle_since is None:
-            return RunProgress(coverage=self._run.log.coverage, related_runs=related_runs)
-        live, remaining = self.parameters.live, self._run.log.list_remaining()
-        counts = {kind.name: self._count_step(kind) for kind in self._run.step_kinds}
+    def _get_state(self) -> RunState:
+        run, live = self._run, self.parameters.live
+        state = run.get_state(is_compared=self._idle_since is not None)
+        counts = {kind.name: self._count_step(kind) for kind in run.step_kinds}
         summary = [
-            format_stage_line(self.name, name, stage_counts, live=live)
-            for name, stage_counts in counts.items()
-            if stage_counts["written"] or stage_counts["left"]
+            format_stage_line(self.name, name, step_counts, live=live)
+            for name, step_counts in counts.items()
+            if step_counts["written"] or step_counts["left"]
         ]
-        drift_count = sum(result.is_drift for result in remaining)
         if ("verify",) in self._step_results:
-            line = (
-                f"[repair] before={sum(result.is_drift for result in self._run.log.list_found())}"
-            )
-            zero = "incomplete" if self._run.engine.read_error else 0
-            summary.append(f"{line} drift={drift_count or zero}" if live else line)
-        return RunProgress(
-            summary=summary,
-            causes=format_incidents(self._run.engine.root_causes.list_incidents()),
-            next_steps=build_undo_steps(self.folder),
-            counts=counts,
-            coverage=self._run.log.coverage,
-            finding_counts=count_findings(remaining),
-            drift_count=drift_count,
-            leak_count=sum(result.is_leak for result in remaining),
-            related_runs=related_runs,
-        )
+            line = f"[repair] before={sum(result.is_drift for result in run.log.list_found())}"
+            drift = sum(r.is_drift for r in state.records) or ("incomplete" if state.problem else 0)
+            summary.append(f"{line} drift={drift}" if live else line)
+        notes = [*state.notes, run.selection.describe_omissions()]
+        if stale_count := sum(step.get(Finding.PLAN_STALE, 0) for step in counts.values()):
+            notes.insert(0, f"{stale_count:,} changed after the plan was made (planStale).")
+        return replace(state, notes=notes, summary=summary, counts=counts)
 
-    def _build_outcome(self) -> RunOutcome:
-        result_log = self._run.log
-        self.findings = build_findings_frame(
-            [*result_log.list_resolved(), *result_log.list_remaining()]
-        )
-        return build_outcome(
-            result_log,
-            self.parameters,
-            self.folder,
-            violations=self._run.violations,
-            compared_count=self._run.log.compared_counts.total(),
-            pairing_warning=self._pairing_warning,
-            read_error=self._run.engine.read_error,
-        )
+    def _close_records(self) -> pd.DataFrame:
+        return self._run.close_records()
 
-
-def build_outcome(
-    result_log: ResultLog,
-    parameters: RepairParameters,
-    directory: RunDirectory,
-    *,
-    violations: Sequence[LimitViolation],
-    compared_count: int,
-    pairing_warning: str,
-    read_error: str,
-) -> RunOutcome:
-    has_applied = parameters.live and not violations
-    changed = [d for d in result_log.list_found() if (d.is_applied if has_applied else d.action)]
-    unresolved = [
-        result
-        for result in result_log.list_remaining()
-        if result.needs_attention
-        and (has_applied or result.skip_reason not in (None, SkipReason.OVER_LIMIT))
-    ]
-    next_steps = build_next_steps(unresolved, directory, force=parameters.force)
-    if changed and not has_applied:
-        apply_step = build_apply_step(directory, force=parameters.force, reason=parameters.reason)
-        next_steps.insert(0, apply_step)
-    next_steps += build_undo_steps(directory)
-
-    if changed or unresolved or read_error:
-        sentences = _describe_changes(changed, violations, live=parameters.live)
-        sentences.append(read_error or _describe_unresolved(unresolved, has_applied))
-    else:
-        sentences = [f"No drift in {format_count(compared_count, 'record')}. Nothing to repair."]
-    status: Status = "attention" if parameters.live and (unresolved or violations) else "clean"
-    message = " ".join(filter(None, (pairing_warning, *sentences)))
-    return RunOutcome("failed" if read_error else status, message, next_steps)
-
-
-def _describe_changes(
-    changed: list[RecordResult], violations: Sequence[LimitViolation], *, live: bool
-) -> list[str]:
-    records = format_kind_counts(result.kind for result in changed) or "nothing"
-    visibility = format_visibility_changes(changed, is_applied=live and not violations)
-    limits = format_limit_violations(violations)
-    if not live:
-        return [f"Dry run: would repair {records}.", visibility, limits]
-    if violations:
-        return ["Nothing was written.", limits, f"In all, it repairs {records}.", visibility]
-    return [f"Repaired {records}.", visibility]
-
-
-def _describe_unresolved(unresolved: list[RecordResult], has_applied: bool) -> str:
-    if not unresolved:
-        return "The verification found no drift." if has_applied else ""
-    sentence = f"Not repaired: {format_kind_counts(result.kind for result in unresolved)}."
-    if stale_count := sum(result.skip_reason is SkipReason.PLAN_STALE for result in unresolved):
-        sentence += f" {stale_count:,} changed after the plan was made (planStale)."
-    return sentence
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        plan_run = None
+        if self._run.violations or not self.parameters.live:
+            # A preview of a plan leads to the plan that was approved, and not to its own copy.
+            plan_run = self.parameters.plan or self.context.run_name
+        force = self.parameters.force
+        return self._run.list_next_steps(is_finished=is_finished, force=force, plan_run=plan_run)

@@ -1,17 +1,23 @@
 """Each record's latest state in a run. A write enters it when it commits."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
+import pandas as pd
+
+from opslib.jobs.outcome import RecordState
 from opslib.model.comparison import ApplyStatus, Comparison, RecordResult, SkipReason
-from opslib.model.kinds import KINDS, Kind
+from opslib.model.kinds import KINDS, PROJECTS, Kind
 from opslib.model.plan import ApplyResult
+from opslib.report.views import build_findings_frame
 from opslib.rules.masking import build_comparison_diffs
 from opslib.runs.result import Coverage
 from opslib.runs.tables import DiffSpool
 
 type _ResultsByKind = dict[Kind, dict[str, RecordResult]]
+_RESOLVED = RecordResult(PROJECTS, "", {})
+"""The state of any record that has no finding any more."""
 
 
 class ResultLog:
@@ -25,6 +31,9 @@ class ResultLog:
         """As each record was first compared, with the write that this run made to it."""
         self._remaining: _ResultsByKind = {kind: {} for kind in KINDS.values()}
         """As it is now, if it still has a finding."""
+        self.watched_keys: Collection[str] = ()
+        self.agreeing_records: set[tuple[str, str]] = set()
+        """The kind's name and the key of each watched record that has no finding."""
 
     def add_comparisons(self, kind: Kind, comparisons: Iterable[Comparison], now: datetime) -> None:
         field_diffs = {}
@@ -32,20 +41,23 @@ class ResultLog:
             if result := comparison.result:
                 self._found[kind][result.key] = self._remaining[kind][result.key] = result
                 field_diffs[result.key] = build_comparison_diffs(kind, comparison, now)
+            elif comparison.pair.key in self.watched_keys:
+                self.agreeing_records.add((kind.name, comparison.pair.key))
         self.diff_spool.put_diffs(kind, field_diffs)
 
     def add_apply_result(self, kind: Kind, applied: ApplyResult, now: datetime) -> None:
         key, latest = applied.comparison.pair.key, applied.comparison.result
         if key not in self._found[kind]:  # a push added it after the comparison
             self.add_comparisons(kind, [applied.comparison], now)
-        if latest and applied.status is ApplyStatus.APPLIED:
-            self._found[kind][key] = self._found[kind][key]._replace(
-                action=latest.action,
+        if latest and applied.is_written:
+            found = self._found[kind][key]
+            self._found[kind][key] = found._replace(
+                action=found.action if found.is_applied else latest.action,
                 will_be_public=latest.will_be_public,
                 apply_status=ApplyStatus.APPLIED,
             )
             latest = applied.remaining
-        elif latest:
+        if latest and applied.status is not ApplyStatus.APPLIED:
             latest = latest._replace(
                 apply_status=applied.status, error_message=applied.error_message
             )
@@ -69,7 +81,7 @@ class ResultLog:
         """Record that the run will not write the changes that are still planned."""
         for results in self._remaining.values():
             for key, result in results.items():
-                if result.action and result.apply_status is None:
+                if result.action and not result.unresolved_reason:
                     results[key] = result._replace(skip_reason=reason)
 
     def list_found(self, kinds: Iterable[Kind] = KINDS.values()) -> list[RecordResult]:
@@ -93,6 +105,30 @@ class ResultLog:
             elif fixed:
                 resolved.append(found._replace(findings=fixed, action=None, skip_reason=None))
         return resolved
+
+    def list_states(self, *, is_dry_run: bool) -> list[RecordState]:
+        states = []
+        for found in self.list_found():
+            latest = self.get_remaining(found) or _RESOLVED
+            is_written = found.action is not None if is_dry_run else found.is_applied
+            is_fixed_by_plan = is_dry_run and is_written and not latest.skip_reason
+            states.append(
+                RecordState(
+                    found.kind,
+                    found.key,
+                    is_written,
+                    found.visibility_change,
+                    latest.needs_attention and not is_fixed_by_plan,
+                    latest.is_drift,
+                    latest.is_leak,
+                    latest.is_possible_redaction,
+                )
+            )
+        return states
+
+    def build_findings(self) -> pd.DataFrame:
+        """Return the rows of findings.csv: what is fixed, and what remains."""
+        return build_findings_frame([*self.list_resolved(), *self.list_remaining()])
 
     def _set_remaining(self, kind: Kind, key: str, result: RecordResult | None) -> None:
         if result is None:

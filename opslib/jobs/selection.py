@@ -12,9 +12,11 @@ from opslib.model.findings import ACTIONABLE_FINDINGS
 from opslib.model.ids import parse_kinds
 from opslib.model.kinds import KINDS, PROJECTS, ROOT_KINDS, Kind
 from opslib.model.plan import Plan, PlannedChange
+from opslib.report.text import format_list
 from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import read_ids
-from opslib.runs.result import RunRelation
+from opslib.runs.listing import FINISHED_STATUSES
+from opslib.runs.result import COMPARING_JOBS, RunRelation
 from opslib.runs.tables import read_run_findings
 from opslib.sync.engine import SyncEngine
 from opslib.sync.recheck import (
@@ -61,6 +63,19 @@ class Selection:
         """Return whether the stage's kind counts as compared, rather than as skipped."""
         return stage.mode is StageMode.SYNC if self.is_scan else compared_count > 0
 
+    def describe_omissions(self) -> str:
+        """Return a sentence on what the selection does not compare, or "" if that is nothing."""
+        if not self.is_scan:
+            return "Only the given records were compared."
+        names = [
+            kind.name
+            for kind in KINDS.values()
+            if kind not in self.kinds
+            and (kind.parents or kind.children or not self.engine.scope_key)
+        ]
+        sentence = f"{format_list(names)} were not compared."
+        return sentence[0].upper() + sentence[1:] if names else ""
+
 
 class TargetSelection(Selection):
     """The records that the parameters name, and the descendants that must follow them."""
@@ -105,12 +120,17 @@ class TargetSelection(Selection):
 
     def _load_findings(self, directory: RunDirectory, context: RunContext) -> None:
         result = directory.read_result()
-        if result.job not in ("backfill", "investigate", "reconcile", "repair"):
+        if result.job not in COMPARING_JOBS:
             raise UsageError(
                 f"Run {result.run} is a {result.job}. --from-run needs a reconcile, an "
                 "investigation, a repair or a backfill."
             )
         rows = read_run_findings(directory)
+        if result.status not in FINISHED_STATUSES:
+            raise UsageError(
+                f"Run {result.run} did not finish, so its findings may be incomplete. Run it "
+                f"again, or pass {directory.findings_file} with --ids-file."
+            )
         _require_same_system("mirror", result.run, result.environment.get("mirror"), context)
         for row in rows:
             if row.finding in ACTIONABLE_FINDINGS and row.kind in KINDS:
@@ -120,7 +140,7 @@ class TargetSelection(Selection):
 
 
 class PlanSelection(Selection):
-    """The records of a saved plan, each compared with its planned change."""
+    """The records of a saved plan, each compared with its planned change, and those it leaves."""
 
     is_scan = False
 
@@ -131,6 +151,7 @@ class PlanSelection(Selection):
         # An unplanned child of a hidden parent can be of any kind.
         super().__init__(engine, list(KINDS.values()), build_stages(KINDS.values(), cascade=False))
         self._changes: defaultdict[Kind, dict[str, PlannedChange]] = defaultdict(dict)
+        self._unplanned = header.unplanned
         for change in plan.changes:
             self._changes[change.kind][change.key] = change
         self.related_runs["plan"] = header.run
@@ -138,7 +159,11 @@ class PlanSelection(Selection):
     def compare_stage(self, stage: Stage) -> Iterator[ComparisonBatch]:
         if stage.kind in ROOT_KINDS:
             self.engine.index_kind(stage.kind)
-        batches = self.engine.compare_planned(stage.kind, self._changes.pop(stage.kind, {}))
+        changes, unplanned = (
+            self._changes.pop(stage.kind, {}),
+            self._unplanned.get(stage.kind.name, {}),
+        )
+        batches = self.engine.compare_planned(stage.kind, changes, unplanned)
         return map(ComparisonBatch, batches)
 
 

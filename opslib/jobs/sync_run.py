@@ -1,12 +1,17 @@
 """The one loop over stages, for every job that compares the two sides and may repair one."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
+import pandas as pd
+from more_itertools import partition
+
+from opslib.errors import ReadError
 from opslib.jobs.context import RunContext
-from opslib.jobs.result_log import ResultLog
+from opslib.jobs.next_steps import build_apply_step, build_finding_steps
+from opslib.jobs.outcome import RunState
 from opslib.jobs.selection import Selection
 from opslib.model.comparison import (
     AccessPolicy,
@@ -17,15 +22,16 @@ from opslib.model.comparison import (
     SkipReason,
 )
 from opslib.model.findings import Finding
-from opslib.model.kinds import COMMENTS, KINDS, Kind
+from opslib.model.kinds import COMMENTS, KINDS, PROJECTS, Kind
 from opslib.model.parents import PublicationStatus
 from opslib.model.plan import LimitViolation, Plan, PlanHeader
-from opslib.report.views import FindingsView
+from opslib.report.text import format_causes, format_count
+from opslib.report.views import FindingsView, count_findings, format_limit_violations
 from opslib.runs.checkpoints import BackfillCheckpoint
 from opslib.runs.plan import write_plan
+from opslib.runs.result import NextStep
 from opslib.sync.apply import ApplyCallback
 from opslib.sync.stages import Stage, StageMode, split_stages_at
-from opslib.sync.writer import ChangeWriter
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +41,17 @@ type BatchHandler = Callable[[Kind, ComparisonBatch], None]
 class SyncRun:
     """Compares, plans, applies and verifies a selection, and logs each record's state.
 
-    Without a `writer` it writes nothing.
+    Without `live` it writes nothing.
     """
 
     def __init__(
-        self, context: RunContext, selection: Selection, writer: ChangeWriter | None = None
+        self, context: RunContext, selection: Selection, *, live: bool = False, force: bool = False
     ) -> None:
+        self.pairing_warning = context.check_pairing(live=live, force=force)
         self.selection = selection
         self.engine = selection.engine
-        self.writer = writer
-        self.log = ResultLog(context.diffs)
+        self.writer = context.open_writer() if live else None
+        self.log = context.log
         self.violations: list[LimitViolation] = []
         self.step_kinds: dict[Kind, list[Kind]] = {}
         """For each `apply` step that has started: its kind, and the kinds that it also handles."""
@@ -87,6 +94,12 @@ class SyncRun:
 
     def save_plan(self, scope: dict[str, str], policy: AccessPolicy) -> None:
         context, changes = self._context, self.engine.planner.list_changes()
+        unplanned: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        for result in self.log.list_remaining():
+            if result.needs_attention and not result.action:
+                unplanned[result.kind.name][result.key] = tuple(
+                    filter(None, [result.resolution.key])
+                )
         header = PlanHeader(
             run=context.run_name,
             source=context.environment["eagle"],
@@ -94,6 +107,9 @@ class SyncRun:
             scope=scope,
             policy=policy,
             change_count=len(changes),
+            operator=context.result.operator,
+            reason=context.result.parameters.get("reason"),
+            unplanned=unplanned,
         )
         write_plan(context.directory, Plan(header, changes))
 
@@ -177,16 +193,70 @@ class SyncRun:
         is_read = self.log.coverage[kind.name] == "swept"
         return is_read and not self._find_due_parents(self.step_kinds[kind])
 
-    def build_findings_view(self, results: list[RecordResult]) -> FindingsView:
-        coverage = self.log.coverage
+    def build_findings_view(self) -> FindingsView:
+        """Return the view of the comparison. A live run shows its writes in the later steps."""
+        coverage, results = self.log.coverage, self.log.list_found()
         names = (name for name, state in coverage.items() if state != "skipped")
         return FindingsView(
-            results,
+            [result._replace(action=None) for result in results] if self.writer else results,
             compared={name: self.log.compared_counts[name] for name in names},
             coverage=coverage,
             incidents=self.engine.root_causes.list_incidents(),
             diff_spool=self.log.diff_spool,
         )
+
+    def close_records(self) -> pd.DataFrame:
+        if self.writer:
+            self.log.skip_planned_changes(SkipReason.STOPPED)
+        return self.log.build_findings()
+
+    def get_state(self, *, is_compared: bool) -> RunState:
+        """`is_compared` says that every stage was compared."""
+        result_log, remaining = self.log, self.log.list_remaining()
+        open_causes = {
+            (cause.kind, cause.finding)
+            for result in remaining
+            if result.needs_attention and (cause := result.root_cause)
+        }
+        fixed, unfixed = partition(
+            lambda incident: not self.writer or (incident.kind, incident.finding) in open_causes,
+            self.engine.root_causes.list_incidents(),
+        )
+        read_error = self.engine.read_error
+        return RunState(
+            records=result_log.list_states(is_dry_run=self._context.result.is_dry_run),
+            compared_count=result_log.compared_counts.total() if is_compared else None,
+            coverage=result_log.coverage,
+            problem=ReadError(read_error) if read_error else None,
+            notes=[self.pairing_warning, *self._iterate_notes()],
+            finding_counts=count_findings(remaining),
+            causes=format_causes(list(unfixed)),
+            fixed_causes=format_causes(list(fixed), is_fixed=True),
+            related_runs=self.selection.related_runs,
+        )
+
+    def list_next_steps(
+        self, *, is_finished: bool, force: bool = False, plan_run: str | None = None
+    ) -> Iterator[NextStep]:
+        """`plan_run` is the run whose plan has the changes that this run did not write."""
+        result, remaining = self._context.result, self.log.list_remaining()
+        if plan_run and is_finished and any(r.action for r in remaining):
+            yield build_apply_step(plan_run, force=force, reason=result.parameters.get("reason"))
+        # The plan, or the step that resumes the run, covers these.
+        covered = {SkipReason.STOPPED, SkipReason.OVER_LIMIT, *([None] if plan_run else [])}
+        uncovered = (r for r in remaining if not (r.action and r.unresolved_reason in covered))
+        yield from build_finding_steps(
+            uncovered, self._context.directory, is_finished=is_finished, force=force
+        )
+
+    def _iterate_notes(self) -> Iterator[str]:
+        project_count = len(self.list_written([PROJECTS]))
+        if project_count and "live" in self._context.result.parameters:
+            yield (
+                f"The groups and inspections of {format_count(project_count, 'project')} wait for "
+                "DEMI's cascade, at the next push."
+            )
+        yield format_limit_violations(self.violations)
 
     def _is_written(self, found: RecordResult) -> bool:
         return found.is_applied if self.writer else found.action is not None

@@ -12,7 +12,7 @@ from opslib.report.notebook import Cell, Notebook, build_audit_notebook, format_
 from opslib.report.record import finalize_record, save_result
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
-from opslib.runs.listing import FINISHED_STATUSES, StoredRun, format_interruption
+from opslib.runs.listing import FINISHED_STATUSES, StoredRun
 from opslib.runs.manifest import write_supplement
 from opslib.runs.result import NOTEBOOK_JOB, Result
 from opslib.runtime.ipython import METADATA_KEY
@@ -28,7 +28,7 @@ def attach_notebook(path: Path) -> RunDirectory:
         raise UsageError(f"Run {result.run} is still running. Attach its notebook after it ends.")
     if status == "killed":
         last_save_time = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        message = format_interruption(result, "The run was killed before it finished.")
+        message = "The run was killed before it finished."
         result.mark_finished("interrupted", message, at=max(last_save_time, result.started_at))
         save_result(directory, result)
     _clear_outputs_of_other_runs(notebook, result)

@@ -8,6 +8,7 @@ from typing import Any
 
 from opslib.common.redaction import sanitize_exception
 from opslib.errors import OpsError, UsageError
+from opslib.jobs.outcome import RunInterrupted, RunState, compute_outcome, record_outcome
 from opslib.jobs.parameters import Parameters
 from opslib.launch.notebooks import (
     find_packaged_notebooks,
@@ -15,18 +16,16 @@ from opslib.launch.notebooks import (
     read_notebook,
 )
 from opslib.report.record import finalize_record, save_notebook
-from opslib.report.text import format_count, format_status
 from opslib.runs.directory import PARENT_RUN_VARIABLE, RUN_DIRECTORY_VARIABLE, RunDirectory
-from opslib.runs.listing import StoredRun, format_interruption, list_stored_runs
+from opslib.runs.listing import StoredRun, list_stored_runs
 from opslib.runs.result import NOTEBOOK_JOB, Cost, Result
 from opslib.runtime.logs import configure_logging
+lazy from opslib.jobs.notebook_records import NotebookRecords, select_error, summarize_jobs
 lazy from opslib.launch.executor import NotebookExecutor
 lazy from opslib.launch.kernel import SignalForwarder, run_kernel
 lazy from opslib.report.notebook import create_notebook, is_audit_notebook, redact_parameters
 
 # Lazy, so that other commands start quickly and papermill is imported while the kernel starts.
-
-_EXIT_CODES_BY_SEVERITY = (1, 2, 3, 0)
 
 
 class UnsavedResultError(OpsError):
@@ -83,14 +82,9 @@ def _launch_run(
         notebook, error = _execute_notebook(directory, result, path, parameters, forwarder, quiet)
         result = _read_latest_result(directory, result)
         if job == NOTEBOOK_JOB:
-            _summarize_child_runs(directory, result, error)
-        if result.status == "running":
-            error = error or OpsError("The notebook ended without finishing the run.")
-            now = datetime.now(UTC)
-            if forwarder.has_received_signal:
-                result.mark_finished("interrupted", format_interruption(result), at=now)
-            else:
-                result.mark_finished("failed", str(error), at=now, exit_code=error.exit_code)
+            _record_notebook_outcome(directory, result, error)
+        elif result.status == "running":
+            _record_abandoned_run(result, error)
         try:
             finalize_record(directory, result, notebook)
         except OpsError as save_error:
@@ -126,7 +120,7 @@ def _execute_notebook(
     except Exception as raised_error:
         error = sanitize_exception(raised_error)
     if forwarder.has_received_signal:
-        error = OpsError("The notebook was interrupted.")
+        error = RunInterrupted("The run was interrupted.")
     return executor.notebook if executor else create_notebook([]), error
 
 
@@ -138,48 +132,38 @@ def _read_latest_result(directory: RunDirectory, default: Result) -> Result:
         return default
 
 
-def _summarize_child_runs(directory: RunDirectory, result: Result, error: OpsError | None) -> None:
-    """Fill in `result`. `error` is why the notebook stopped early, if it did.
-
-    `result` stays `running` if `error` is more severe than every child run, or as severe.
-    """
+def _record_notebook_outcome(
+    directory: RunDirectory, result: Result, error: OpsError | None
+) -> None:
+    """End the run of `opslib run`. `error` is why its notebook stopped early, if it did."""
     children = [
         _finalize_child_run(run)
         for run in reversed(list_stored_runs(directory.path.parent))
         if run.result.related_runs.get("notebook") == result.run
     ]
     result.child_runs = [child.run for child in children]
-    result.summary = [
-        f"[{c.job}] {format_status(c)}, exit {c.exit_code}: {c.run}" for c in children
-    ]
     result.environment = {k: v for child in children for k, v in child.environment.items()}
     if writers := [child for child in children if child.is_live or child.is_dry_run]:
         result.parameters["live"] = any(child.is_live for child in writers)
     costs = [child.cost.model_dump() for child in children]
     result.cost = Cost(**{name: sum(cost[name] for cost in costs) for name in Cost.model_fields})
-    now = datetime.now(UTC)
-    if not children:
-        if not error:
-            result.mark_finished("clean", "The notebook finished, and started no job.", at=now)
-        return
-    last = children[-1]
-    result.next_steps, result.leaks = last.next_steps, last.leaks
-    worst = min(children, key=lambda child: _EXIT_CODES_BY_SEVERITY.index(child.exit_code))
-    rank = _EXIT_CODES_BY_SEVERITY.index
-    if error and rank(error.exit_code) <= rank(worst.exit_code):
-        return
-    message = f"The notebook ran {format_count(len(children), 'job')}."
-    if worst.exit_code and worst is not last:
-        message += f" Its {worst.job} exited {worst.exit_code}: {worst.verdict}"
-    message += f" The last was {last.job}: {last.verdict}"
-    result.mark_finished(worst.status, message, at=now, exit_code=worst.exit_code)
+    state, next_steps = summarize_jobs(children, NotebookRecords(directory.path).pop_states())
+    record_outcome(result, state, select_error(children, error), datetime.now(UTC))
+    result.next_steps = next_steps
+
+
+def _record_abandoned_run(result: Result, error: OpsError | None) -> None:
+    """End a run whose job could not. What it saved while running stays, with its resume step."""
+    error = error or OpsError("The notebook ended without finishing the run.")
+    outcome = compute_outcome(result.job, RunState(), error, live=None)
+    verdict = outcome.verdict + " Its journal lists what it may have written." * result.is_live
+    result.mark_finished(outcome.status, verdict, at=datetime.now(UTC), exit_code=outcome.exit_code)
 
 
 def _finalize_child_run(run: StoredRun) -> Result:
     """Return the run's result, after ending the run if the notebook left it open."""
     if run.result.status == "running":
-        message = "The notebook ended without finishing this run."
-        run.result.mark_finished("failed", message, at=datetime.now(UTC))
+        _record_abandoned_run(run.result, None)
         try:
             finalize_record(run.directory, run.result, create_notebook([]))
         except OpsError as error:

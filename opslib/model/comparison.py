@@ -96,6 +96,7 @@ class SkipReason(Enum):
     """A push would link the record to an ENGAGE row, so a create would show it twice."""
     PLAN_STALE = auto()
     OVER_LIMIT = auto()
+    STOPPED = auto()
 
 
 class ApplyStatus(Enum):
@@ -109,7 +110,7 @@ _RETRYABLE_REASONS = frozenset(
     {
         *(SkipReason.NO_PARENT, SkipReason.JUST_PUSHED),
         *(SkipReason.OLDER_RECORD, SkipReason.UNCLAIMED_ROW),
-        *(SkipReason.PLAN_STALE, SkipReason.OVER_LIMIT),
+        *(SkipReason.PLAN_STALE, SkipReason.OVER_LIMIT, SkipReason.STOPPED),
         *(ApplyStatus.CONFLICT, ApplyStatus.REJECTED),
     }
 )
@@ -140,6 +141,8 @@ class RecordResult(NamedTuple):
     """Whether `action` shows the public the author of a comment."""
     is_leak: bool = False
     """Whether the public can read something that it should not."""
+    is_possible_redaction: bool = False
+    """Whether the public can read words that Eagle has removed from a title or from prose."""
     in_eagle: bool = True
     """False for a project that only Track knows, which no push can reach."""
     root_cause: RootCause | None = None

@@ -43,6 +43,10 @@ class PlanHeader(BaseModel):
     """The parameters that selected the records, by name."""
     policy: AccessPolicy
     change_count: int
+    operator: str | None = None
+    reason: str | None = None
+    unplanned: dict[str, dict[str, tuple[str, ...]]] = {}
+    """The records with drift that no change fixes: by kind and key, the keys of their parents."""
 
 
 class Plan(NamedTuple):
@@ -73,5 +77,7 @@ class ApplyResult(NamedTuple):
     status: ApplyStatus | None = None
     """None if no write was needed or allowed."""
     error_message: str = ""
+    is_written: bool = False
+    """Whether the mirror has the change, or a part of it."""
     remaining: RecordResult | None = None
-    """If the change was applied: the findings on the rows that it stored."""
+    """If it is written: the findings on the rows that are stored now."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from opslib.common.redaction import sanitize_exception
-from opslib.errors import OpsError
+from opslib.errors import OpsError, UsageError
 from opslib.runs.alerts import format_alert, post_message
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
@@ -32,7 +32,9 @@ def finalize_record(
     finally:
         # `opslib run` posts one alert for all the jobs of its notebook.
         has_parent = "notebook" in result.related_runs and not is_orphaned()
-        if alert and result.status != "clean" and not has_parent:
+        # Only an operator runs an investigation, and a mistyped id is no news for the team.
+        is_typo = result.job == "investigate" and result.exit_code == UsageError.exit_code
+        if alert and result.status != "clean" and not (has_parent or is_typo):
             send_alert(format_alert(result))
 
 
@@ -50,12 +52,16 @@ def save_notebook(directory: RunDirectory, result: Result, notebook: Notebook) -
 
 
 def save_result(directory: RunDirectory, result: Result) -> None:
-    """Write result.json, or mark `result` as failed and raise OpsError with its message."""
+    """Write result.json. If that fails, `result` becomes `failed`, and no other status remains."""
     try:
         directory.write_result(result)
     except OSError as error:
         _mark_unsaved(result, error)
-        raise OpsError(f"{result.verdict} {directory.result_file} is out of date.") from None
+        try:
+            directory.result_file.unlink(missing_ok=True)  # which also frees its space
+            directory.write_result(result)
+        except OSError:
+            raise OpsError(f"{result.verdict} {directory.result_file} was not saved.") from None
 
 
 def _save_files(directory: RunDirectory, result: Result, notebook: Notebook) -> None:

@@ -10,7 +10,7 @@ import humanize
 from opslib.model import finding_details as details
 from opslib.model.comparison import RECENT_PUSH_SECONDS, ApplyStatus, RecordResult, SkipReason
 from opslib.model.finding_details import Condition, FindingDetail
-from opslib.model.findings import AbsenceReason, Finding
+from opslib.model.findings import AbsenceReason, Finding, Incident
 from opslib.model.kinds import KINDS, Kind
 from opslib.model.parents import ParentEntry, ParentResolution
 from opslib.runs.listing import StoredRun
@@ -47,6 +47,7 @@ _REASON_TEXTS: frozendict[SkipReason | ApplyStatus, str] = frozendict(
         SkipReason.UNCLAIMED_ROW: "it needs a repush, which links it to its ENGAGE row",
         SkipReason.PLAN_STALE: "planStale, as it or its parent changed after the plan was made",
         SkipReason.OVER_LIMIT: "the run is over a change limit, so it needs --plan",
+        SkipReason.STOPPED: "the run stopped before it was written",
         ApplyStatus.CONFLICT: "another writer changed it during every attempt",
         ApplyStatus.REJECTED: "the mirror refused the write",
     }
@@ -82,6 +83,8 @@ _STATUS_LABELS = frozendict(
     killed="Killed",
 )
 _MAX_LISTED_VALUES = 10
+_MAX_CAUSES = 8
+_MAX_NAME_LENGTH = 60
 FINDING_LABELS: dict[str, str] = {
     Finding.LEAK: "Leaked",
     Finding.ACL_MISMATCH: "Wrong access",
@@ -301,3 +304,37 @@ def format_unreadable_runs(runs: Sequence[StoredRun]) -> list[str]:
     """Return a sentence that names `runs`, or none if there are none."""
     names = format_list([run.name for run in runs], at_most=3)
     return [f"Not searched, because a file is unreadable: {names}."] if runs else []
+
+
+def format_causes(incidents: Sequence[Incident], *, is_fixed: bool = False) -> list[str]:
+    """Return a sentence for each of the first incidents, and one that counts the rest."""
+    sentences = [_format_cause(incident, is_fixed) for incident in incidents[:_MAX_CAUSES]]
+    if remaining_count := len(incidents[_MAX_CAUSES:]):
+        sentences.append(f"And {remaining_count:,} more, in the report's table of root causes.")
+    return sentences
+
+
+def _format_cause(incident: Incident, is_fixed: bool) -> str:
+    subject = format_count(incident.root_count, incident.kind.noun)
+    if incident.root_count == 1:
+        [(key, name)] = incident.example_names.items()
+        label = f'"{format_name(name)}" ({key})' if name else key
+        subject = f"{incident.kind.noun} {label}"
+    verbs = ("exposed", "hid") if is_fixed else ("exposing", "hiding")
+    counts = zip(verbs, (incident.exposed_count, incident.hidden_count), strict=True)
+    effect = format_list([f"{verb} {format_count(n, 'record')}" for verb, n in counts if n])
+    label = FINDING_LABELS[incident.finding]
+    if is_fixed:
+        return f"{subject} ({label.lower()}){f', which {effect}' if effect else ''}."
+    return f"{label}: {subject}{f', {effect}' if effect else ''}."
+
+
+def format_explanation(result: Result) -> list[str]:
+    """Return the lines that follow the message: the causes that remain, and the fixed ones."""
+    return [*(f"Cause: {c}" for c in result.causes), *(f"Fixed: {c}" for c in result.fixed_causes)]
+
+
+def format_name(name: str) -> str:
+    """Return `name` truncated and on one line, so that it cannot imitate a line of output."""
+    name = " ".join(name.split())
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"

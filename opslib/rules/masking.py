@@ -1,7 +1,8 @@
 """The policy for which values and names a run file may contain."""
 
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 
@@ -60,6 +61,8 @@ _SHORT_FIELDS = frozenset(
     }
 )
 """The allow-list of titles, labels, ids and dates: shown on both sides."""
+_FILE_FIELDS = ("s3Key", "uploadSha256")
+"""The fields that identify a document's file."""
 
 
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -130,12 +133,12 @@ def get_display_name(kind: Kind, record: Record | None, rows: Sequence[Row], now
     return name or next((kind.get_title(row) for row in rows if kind.is_public(row, now)), "")
 
 
-def exposes_personal_text(kind: Kind, stored: Row, stale_fields: Iterable[str]) -> bool:
-    """Return whether a reader of `stored` sees private-field text that Eagle has changed."""
-    for stale_field in stale_fields if kind.private_fields else ():
+def exposes_withdrawn_content(kind: Kind, stored: Row, stale_fields: Iterable[str]) -> bool:
+    """Return whether a reader of `stored` gets a file or personal text that Eagle has replaced."""
+    for stale_field in stale_fields:
         field = "author" if stale_field == "isAnonymous" else stale_field
         is_shown = field != "author" or stored.get("isAnonymous") is False
-        if field in kind.private_fields and stored.get(field) and is_shown:
+        if field in (*kind.private_fields, *_FILE_FIELDS) and stored.get(field) and is_shown:
             return True
     return False
 
@@ -198,3 +201,28 @@ def is_author_revealed(change: Change) -> bool:
 
 def _get_shown_author(row: Row) -> object:
     return row.get("author") or None if row.get("isAnonymous") is False else None
+
+
+def has_removed_text(stored: Row, row: Row, stale_fields: Iterable[str]) -> bool:
+    """Return whether a title or prose in `stored` has a word that `row` lacks.
+
+    A redaction cannot be distinguished from any other such edit.
+    """
+    return any(
+        not _split_words(stored.get(field)) <= _split_words(row.get(field))
+        for field in stale_fields
+        if is_free_text_field(field) and field not in _FILE_FIELDS
+    )
+
+
+def _split_words(value: object) -> set[str]:
+    return {word for text in iterate_strings(value) for word in re.findall(r"\w+", text.casefold())}
+
+
+def iterate_strings(value: object) -> Iterator[str]:
+    """Yield each non-empty string in a JSON value."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from iterate_strings(item)
+    elif isinstance(value, str) and value:
+        yield value

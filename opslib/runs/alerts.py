@@ -7,22 +7,27 @@ them. No function here raises; a failed post costs one log line.
 import html
 import logging
 import socket
+import time
+from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-import humanize
 lazy import httpx
 
 from opslib.errors import OpsError
-from opslib.runs.result import Result
+from opslib.model.ids import is_record_id
+from opslib.runs.result import FindingChanges, Result
 from opslib.settings import AlertFormatSettings, AlertSettings, MirrorSettings
 lazy from opslib.common.http import create_http_client
+lazy from opslib.common.rate_limit import compute_retry_delay
 
 log = logging.getLogger(__name__)
 
 type AlertFormat = Literal["text", "teams"]
 
 TIMEOUT_SECONDS = 5
+MAX_ATTEMPTS = 3
+MAX_RETRY_DELAY_SECONDS = 60
 _TEAMS_DOMAINS = (".logic.azure.com", ".api.powerplatform.com")
 
 
@@ -33,12 +38,22 @@ def format_startup_alert(job: str, exit_code: int) -> str:
 
 
 def format_alert(result: Result) -> str:
-    """Return the message for `result`. A leak comes first."""
-    sentences = []
+    """Return the message for `result`. Leaks come first, and the new ones before the others."""
+    changes, sentences = result.changes, []
+    if changes and changes.new_leaks:
+        new_leaks = _format_records(changes.new_leaks)
+        sentences.append(
+            f"NEW LEAK in {new_leaks}{_format_ids(changes.new_leak_ids, changes.new_leaks)}."
+        )
     if result.has_leak:
-        count = humanize.intcomma(result.leaks) if result.leaks else "some"
-        noun = "record" if result.leaks == 1 else "records"
-        sentences.append(f"LEAK: the public can read {count} {noun} that it should not.")
+        ids = "" if sentences else _format_ids(result.leak_ids, result.leaks or 0)
+        records = _format_records(result.leaks) if result.leaks else "some records"
+        is_old = changes and not changes.new_leaks
+        prefix = "LEAK, still open" if is_old else "LEAK"
+        sentences.append(f"{prefix}: the public can read {records} that it should not{ids}.")
+    if result.possible_redactions:
+        records = _format_records(result.possible_redactions)
+        sentences.append(f"Possible redaction: the public can read removed text in {records}.")
     outcome = {"attention": "needs attention", "interrupted": "was interrupted"}.get(
         result.status, result.status
     )
@@ -46,7 +61,26 @@ def format_alert(result: Result) -> str:
     sentences.append(
         f"opslib {result.job} on {result.host} {outcome}{drift} (exit {result.exit_code})."
     )
+    sentences += [format_finding_changes(changes)] if changes else []
     return " ".join([*sentences, *_format_targets(result.environment), f"Run: {result.run}."])
+
+
+def format_finding_changes(changes: FindingChanges) -> str:
+    return (
+        f"Records with findings: {changes.new:,} new, {changes.open:,} still open, "
+        f"{changes.resolved:,} resolved."
+    )
+
+
+def _format_records(record_count: int) -> str:
+    return f"{record_count:,} record{'' if record_count == 1 else 's'}"
+
+
+def _format_ids(record_ids: list[str], total_count: int) -> str:
+    """A row's id can be any text, which a chat tool could parse, so only known forms are listed."""
+    listed_ids = list(filter(is_record_id, record_ids))
+    others = f" and {total_count - len(listed_ids):,} more" * (total_count > len(listed_ids))
+    return f": {', '.join(listed_ids)}{others}" if listed_ids else ""
 
 
 def select_alert_format(url: str, configured: AlertFormat | None) -> AlertFormat:
@@ -78,13 +112,18 @@ def post_message(text: str) -> None:
         if webhook is None or not (url := webhook.get_secret_value().strip()):
             return
         body = build_request_body(text, select_alert_format(url, _get_configured_format()))
-        # The response body is never read, so an endless one cannot block the run.
-        with (
-            create_http_client(url, timeout_seconds=TIMEOUT_SECONDS) as client,
-            client.stream("POST", url, json=body) as response,
-        ):
-            if not response.is_success:
-                log.warning("[alert] the webhook returned HTTP %d", response.status_code)
+        with create_http_client(url, timeout_seconds=TIMEOUT_SECONDS) as client:
+            for retry_count in range(MAX_ATTEMPTS):
+                # The response body is never read, so an endless one cannot block the run.
+                with client.stream("POST", url, json=body) as response:
+                    is_throttled = response.status_code == httpx.codes.TOO_MANY_REQUESTS
+                if not is_throttled or retry_count + 1 == MAX_ATTEMPTS:
+                    break
+                now = datetime.now(UTC)
+                delay = compute_retry_delay(response.headers, retry_count=retry_count, now=now)
+                time.sleep(min(delay, MAX_RETRY_DELAY_SECONDS))
+        if not response.is_success:
+            log.warning("[alert] the webhook returned HTTP %d", response.status_code)
     except OpsError as error:
         log.warning("[alert] the webhook was not called: %s", error)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, OSError) as error:

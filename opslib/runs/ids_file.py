@@ -8,10 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from opslib.common.limits import MAX_IDS_FILE_BYTES, MAX_IDS_FILE_LINES, read_input_file
+from opslib.common.limits import (
+    MAX_IDS_FILE_BYTES,
+    MAX_IDS_FILE_LINES,
+    MAX_LINE_BYTES,
+    read_input_file,
+)
 from opslib.common.redaction import sanitize_text
 from opslib.errors import UsageError
-from opslib.extract.snapshot_file import MAX_LINE_BYTES
 from opslib.model.findings import ACTIONABLE_FINDINGS, Finding
 from opslib.model.ids import extract_ids, find_kind, parse_record_id
 from opslib.model.kinds import KINDS, Kind

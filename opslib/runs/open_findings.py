@@ -17,12 +17,13 @@ from opslib.model.findings import ACTIONABLE_FINDINGS
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import read_model, write_model
 from opslib.runs.listing import StoredRun, list_comparable_runs
-from opslib.runs.result import Result
+from opslib.runs.result import MAX_LISTED_LEAKS, FindingChanges, Result
 from opslib.runs.tables import read_findings
 
 KEY_COLUMNS = ["kind", "finding", "id"]
 
 _COLUMNS = ["finding", "kind", "name", "id"]
+_RECORD_COLUMNS = ["kind", "id"]
 
 
 def select_actionable_findings(findings: pd.DataFrame) -> pd.DataFrame:
@@ -51,17 +52,18 @@ class OpenFindings(BaseModel):
 
     def advance_to_run(self, result: Result, findings: pd.DataFrame) -> Self:
         """Return the dates after the run `result` has reported `findings`."""
-        kinds, today = result.scanned_kinds, get_run_date(result)
         since: dict[str, dict[str, dict[str, date]]] = {}
         for kind, finding, row_id in findings[KEY_COLUMNS].to_numpy():
-            if kind in kinds:
-                first_seen = self.since.get(kind, {}).get(finding, {}).get(row_id, today)
-                since.setdefault(kind, {}).setdefault(finding, {})[row_id] = first_seen
+            first_seen = self._get_date(kind, finding, row_id) or get_run_date(result)
+            since.setdefault(kind, {}).setdefault(finding, {})[row_id] = first_seen
         return self.model_copy(update={"since": since})
 
     def format_dates(self, findings: pd.DataFrame) -> list[str]:
-        rows = findings[KEY_COLUMNS].to_numpy()
-        return [self.since[kind][finding][row_id].isoformat() for kind, finding, row_id in rows]
+        """Return each finding's date, or "" for one that is not open."""
+        return [str(self._get_date(*key) or "") for key in findings[KEY_COLUMNS].to_numpy()]
+
+    def _get_date(self, kind: str, finding: str, row_id: str) -> date | None:
+        return self.since.get(kind, {}).get(finding, {}).get(row_id)
 
 
 def _get_path(directory: RunDirectory) -> Path:
@@ -86,14 +88,34 @@ class FindingHistory(NamedTuple):
     new: pd.DataFrame
     still_open: pd.DataFrame
     resolved: pd.DataFrame
+    new_leak_ids: list[str]
+
+    def count_changes(self) -> FindingChanges:
+        new_count, open_count, resolved_count = (
+            len(frame.drop_duplicates(_RECORD_COLUMNS))
+            for frame in (self.new, self.still_open, self.resolved)
+        )
+        return FindingChanges(
+            new=new_count,
+            open=open_count,
+            resolved=resolved_count,
+            new_leaks=len(self.new_leak_ids),
+            new_leak_ids=self.new_leak_ids[:MAX_LISTED_LEAKS],
+        )
+
+    def add_first_seen(self, findings: pd.DataFrame) -> pd.DataFrame:
+        dates = pd.Series(self.open_findings.format_dates(findings), findings.index, dtype="str")
+        return findings.assign(first_seen=dates)
 
 
 def compare_with_history(
     directory: RunDirectory, result: Result, findings: pd.DataFrame
 ) -> FindingHistory:
-    current = select_actionable_findings(findings)[_COLUMNS]
+    """A finding is new unless the last run that scanned its kind had it, and so is a leak."""
+    current = select_actionable_findings(findings)
     earlier_runs = list_comparable_runs(directory, result)
-    baselines = list(_iterate_baselines(earlier_runs, result.scanned_kinds))
+    read_kinds = [kind for kind, state in result.coverage.items() if state != "skipped"]
+    baselines = list(_iterate_baselines(earlier_runs, read_kinds))
     first_seen = OpenFindings(
         since={
             kind: baseline.open_findings.since.get(kind, {})
@@ -101,18 +123,23 @@ def compare_with_history(
             for kind in baseline.kinds
         }
     )
-    open_findings = first_seen.advance_to_run(result, current)
-    current = current[current["kind"].isin(list(first_seen.since))]
     previous = pd.concat([current[:0], *(b.findings for b in baselines)], ignore_index=True)
-    is_old = _is_in(current, previous)
-    still_open, resolved = current[is_old], previous[~_is_in(previous, current)]
+    is_new_leak = current["is_leak"] & ~_is_in(
+        current, previous[previous["is_leak"]], _RECORD_COLUMNS
+    )
+    is_old = _is_in(current, previous, KEY_COLUMNS) & ~is_new_leak
+    is_resolved = ~_is_in(previous, current, KEY_COLUMNS) & previous["kind"].isin(
+        result.scanned_kinds
+    )
+    still_open, resolved = current.loc[is_old, _COLUMNS], previous.loc[is_resolved, _COLUMNS]
     return FindingHistory(
         [run.result for run in earlier_runs],
         baselines,
-        open_findings,
-        new=current[~is_old],
+        first_seen.advance_to_run(result, current),
+        new=current.loc[~is_old, _COLUMNS],
         still_open=still_open.assign(since=first_seen.format_dates(still_open)),
         resolved=resolved.assign(since=first_seen.format_dates(resolved)),
+        new_leak_ids=list(current[is_new_leak].drop_duplicates(_RECORD_COLUMNS)["id"]),
     )
 
 
@@ -125,14 +152,15 @@ def _iterate_baselines(runs: Iterable[StoredRun], kinds: list[str]) -> Iterator[
             findings = read_findings(run.directory.findings_file)
         except OpsError:
             continue
-        findings = select_actionable_findings(findings)[_COLUMNS]
+        findings = select_actionable_findings(findings)
         findings = findings[findings["kind"].isin(shared_kinds)]
         open_findings = OpenFindings.read(run.directory).advance_to_run(run.result, findings)
         yield Baseline(run.result, shared_kinds, findings, open_findings)
         kinds = [kind for kind in kinds if kind not in shared_kinds]
 
 
-def _is_in(rows: pd.DataFrame, other_rows: pd.DataFrame) -> pd.Series[bool]:
-    keys = set(map(tuple, other_rows[KEY_COLUMNS].to_numpy()))
-    is_member = [tuple(key) in keys for key in rows[KEY_COLUMNS].to_numpy()]
-    return pd.Series(is_member, rows.index, dtype=bool)
+def _is_in(rows: pd.DataFrame, other_rows: pd.DataFrame, columns: list[str]) -> pd.Series[bool]:
+    keys = set(map(tuple, other_rows[columns].to_numpy()))
+    return pd.Series(
+        [tuple(key) in keys for key in rows[columns].to_numpy()], rows.index, dtype=bool
+    )

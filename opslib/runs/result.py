@@ -1,6 +1,7 @@
 """result.json: what a run was, and how it ended."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -9,6 +10,9 @@ from opslib.model.findings import Finding
 
 NOTEBOOK_JOB = "notebook"
 """The job name of a run that `opslib run` started."""
+COMPARING_JOBS = ("backfill", "investigate", "reconcile", "repair")
+"""The jobs whose findings are those of a comparison of both sides."""
+MAX_LISTED_LEAKS = 5
 
 Status = Literal["running", "clean", "attention", "failed", "interrupted"]
 Coverage = Literal["swept", "skipped", "incomplete"]
@@ -18,12 +22,27 @@ RunRelation = Literal["plan", "from_run", "undoes", "previous", "notebook"]
 its own findings with it, or is one job of that notebook run."""
 
 
+class StepPurpose(StrEnum):
+    RESUME = "resume"
+    """Repeat a run that did not do all that it was asked."""
+    PLAN = "plan"
+    """Start a dry run."""
+    APPLY = "apply"
+    """Write what a dry run has shown."""
+    INVESTIGATE = "investigate"
+    MANUAL = "manual"
+    """Something that no job does."""
+
+
 class NextStep(BaseModel):
-    """Unresolved work, and the command that resolves it, if there is one."""
+    """Unresolved work, and the job that resolves it, if there is one."""
 
     what: str
     command: str | None = None
     is_alternative: bool = Field(default=False, description="instead of the step before it")
+    purpose: StepPurpose = StepPurpose.MANUAL
+    job: str | None = None
+    parameters: dict[str, Any] = Field(default={}, description="those of `job` that are set")
 
 
 class Cost(BaseModel):
@@ -65,12 +84,14 @@ class Result(BaseModel):
     parameters: dict[str, Any] = {}
     summary: list[str] = Field(default=[], description="the lines printed on stdout")
     causes: list[str] = Field(default=[], description="one per incident, the most severe first")
+    fixed_causes: list[str] = Field(default=[], description="the incidents that the run fixed")
     next_steps: list[NextStep] = []
     whole: bool = Field(default=False, description="a reconcile without a filter")
     coverage: dict[str, Coverage] = Field(default={}, description="by kind")
     findings: dict[str, dict[str, int]] = Field(default={}, description="by kind, then finding")
     drift: int | None = None
     leaks: int | None = Field(default=None, description="records that leak when the run ends")
+    leak_ids: list[str] = Field(default=[], description="the first few of those")
     possible_redactions: int = Field(default=0, description="records that show removed text")
     visibility: dict[str, int] = Field(
         default={}, description="records written, or planned in a dry run, by `VisibilityChange`"

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from opslib.common.clock import Clock
@@ -59,3 +59,17 @@ def _override_handler(number: signal.Signals, handler: Any) -> Iterator[None]:
         yield
     finally:
         signal.signal(number, previous_handler)
+
+
+@contextmanager
+def defer_interrupts(clock: Clock) -> Iterator[None]:
+    """Within the block, a signal that would raise KeyboardInterrupt only stops `clock`.
+
+    So the interrupt is raised where the code checks the clock, or else after the block.
+    """
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.default_int_handler:
+                stack.enter_context(_override_handler(number, lambda *_: clock.stop()))
+        yield
+    clock.raise_if_cancelled()

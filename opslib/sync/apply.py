@@ -88,19 +88,19 @@ class PlanApplier:
                     on_result(ApplyResult(comparison))
             return [comparison.change for comparison in comparisons if comparison.change]
 
-        def record_write(result: ChangeResult) -> None:
-            comparison = latest[result.change.key]
-            if result.status is ApplyStatus.APPLIED:
-                record_applied(comparison, list(result.rows.values()))
+        def record_write(write: ChangeResult) -> None:
+            result = ApplyResult(latest[write.change.key], write.status, write.error_message)
+            if write.is_written:
+                record_written(result, write.rows.values())
             else:
-                tracker.track_stored(kind, comparison)
-                on_result(ApplyResult(comparison, result.status, result.error_message))
+                tracker.track_stored(kind, result.comparison)
+                on_result(result)
 
-        def record_applied(comparison: Comparison, written_rows: Iterable[Row]) -> None:
+        def record_written(result: ApplyResult, written_rows: Iterable[Row]) -> None:
+            comparison = result.comparison
             self._track_applied(kind, comparison)
             pair = comparison.pair._replace(rows=[*comparison.unchanged_rows, *written_rows])
-            remaining = compare_pair(pair).result
-            on_result(ApplyResult(comparison, ApplyStatus.APPLIED, remaining=remaining))
+            on_result(result._replace(is_written=True, remaining=compare_pair(pair).result))
 
         def find_invalidated(changes: list[Change]) -> set[str]:
             parent_keys = {c.key: tracker.get_parent_keys(kind, latest[c.key]) for c in changes}
@@ -114,7 +114,9 @@ class PlanApplier:
             for comparison in current:
                 previous = latest[comparison.pair.key]
                 if previous.change and _is_committed(previous.change, comparison.pair):
-                    record_applied(previous, previous.change.after)
+                    record_written(
+                        ApplyResult(previous, ApplyStatus.APPLIED), previous.change.after
+                    )
             current = rechecker.refresh_comparisons(kind, current)
             return select_changes(
                 [self._restrict_retry(kind, c, get_planned_change) for c in current]
@@ -155,9 +157,9 @@ class PlanApplier:
     ) -> Comparison:
         """Return `comparison`, or its `planStale` form if its change is not the planned one."""
         result, change, key = comparison.result, comparison.change, comparison.pair.key
-        if result is None or not result.needs_attention:
+        planned = get_planned_change(key) if result and result.needs_attention else None
+        if result is None or not (planned or change):
             return comparison
-        planned = get_planned_change(key)
         if planned and change and is_planned_change(change, planned):
             stale_parents = (self._stale_keys[parent_kind] for parent_kind in kind.parents)
             if all(keys.isdisjoint(planned.parent_keys) for keys in stale_parents):

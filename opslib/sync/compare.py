@@ -67,7 +67,12 @@ from opslib.rules.access import (
     replace_acl,
 )
 from opslib.rules.legacy import is_accepted_acl
-from opslib.rules.masking import exposes_personal_text, get_display_name, is_author_revealed
+from opslib.rules.masking import (
+    exposes_withdrawn_content,
+    get_display_name,
+    has_removed_text,
+    is_author_revealed,
+)
 from opslib.rules.parents import ParentIndex, get_published_record, sort_by_precedence
 from opslib.rules.rows import build_content, build_row, claim_notification, merge_duplicates
 from opslib.rules.staleness import find_stale_fields, is_older_than_stored
@@ -155,7 +160,8 @@ class _Context:
     skipped_row: Row | None = None
     """The row that the record maps to, if `skip_reason` prevents writing it."""
     exposes_content = False
-    """Whether the row stores personal text that Eagle no longer publishes."""
+    """Whether the row has a file or personal text that Eagle no longer publishes."""
+    has_removed_text = False
     in_eagle = True
     needs_record = False
 
@@ -361,8 +367,9 @@ def _compare_with_record(context: _Context, record: Record, stored: Row) -> Row:
     if "public" in acl or compare_access(stored.get("read"), acl) is AccessChange.WIDER:
         row = remove_hide_marker(row)
     reason = context.find_outdated_reason(record, stored)
-    context.exposes_content = reason is None and exposes_personal_text(kind, stored, fields)
     if reason is None:
+        context.exposes_content = exposes_withdrawn_content(kind, stored, fields)
+        context.has_removed_text = has_removed_text(stored, row, fields)
         return row
     context.skip_reason, context.skipped_row = reason, row
     return _apply_parent_constraints(context, stored)
@@ -546,7 +553,10 @@ def _compare_project(context: _Context, stored: Row) -> list[Row] | None:
     elif is_sealed(stored):
         context.findings[Finding.HELD] = Condition.SEALED
     else:
-        return _compare_published_project(context, record, stored)
+        rows = _compare_published_project(context, record, stored)
+        if rows is None:
+            _compare_project_text(context, record, stored)
+        return rows
     return None
 
 
@@ -593,6 +603,21 @@ def _compare_published_project(context: _Context, record: Record, stored: Row) -
         context.skip_reason = SkipReason.SEEDED_ELSEWHERE
         context.skipped_row = replace_acl(stored, acl)
     return None
+
+
+def _compare_project_text(context: _Context, record: Record, stored: Row) -> None:
+    """Find the text that the row took from an earlier version of Eagle's record, and not Track."""
+    raw_record = get_raw_record(stored)
+    current_values = {
+        field: record.get(field)
+        for field in ("name", "description")
+        if stored.get(field) and stored[field] == raw_record.get(field) != record.get(field)
+    }
+    if current_values and not context.find_outdated_reason(record, stored):
+        context.findings[Finding.STALE] = StaleFields(tuple(current_values))
+        context.skip_reason = context.skip_reason or SkipReason.SEEDED_ELSEWHERE
+        context.skipped_row = (context.skipped_row or stored) | current_values
+        context.has_removed_text = has_removed_text(stored, context.skipped_row, current_values)
 
 
 def _hide_project(context: _Context, row: Row) -> Row:
@@ -668,6 +693,9 @@ def _build_result(context: _Context, change: Change | None) -> RecordResult:
         kind.is_public(old_row, now) and not kind.is_public(row, now)
         for old_row, row in (change.row_pairs if change else ())
     )
+    is_leak = Finding.LEAK in context.findings or (
+        was_public and (should_be_private or context.exposes_content)
+    )
     published_record = get_published_record(kind, pair.record, context.resolution, now)
     return RecordResult(
         kind,
@@ -686,8 +714,8 @@ def _build_result(context: _Context, change: Change | None) -> RecordResult:
         reveals_author=kind is COMMENTS
         and will_be_public
         and bool(change and is_author_revealed(change)),
-        is_leak=Finding.LEAK in context.findings
-        or (was_public and (should_be_private or context.exposes_content)),
+        is_leak=is_leak,
+        is_possible_redaction=was_public and context.has_removed_text and not is_leak,
         in_eagle=context.in_eagle,
     )
 

@@ -190,11 +190,11 @@ class SyncEngine:
             yield self._collect_comparisons(kind, comparisons, follows_ancestor)
 
     def compare_planned(
-        self, kind: Kind, planned_changes: Mapping[str, PlannedChange]
+        self, kind: Kind, planned_changes: Mapping[str, PlannedChange], unplanned: ParentHints
     ) -> Iterator[list[Comparison]]:
         """Read a saved plan's records. A change that is not the planned one becomes `planStale`."""
         parent_hints = {key: change.parent_keys for key, change in planned_changes.items()}
-        for comparisons in self._rechecker.recheck_keys(kind, parent_hints):
+        for comparisons in self._rechecker.recheck_keys(kind, {**unplanned, **parent_hints}):
             matched = [self._applier.match_plan(kind, c, planned_changes.get) for c in comparisons]
             yield self._collect_comparisons(kind, matched, _has_either_side)
 

@@ -16,7 +16,7 @@ from datetime import datetime, timedelta
 from more_itertools import chunked
 
 from opslib.common.clock import Clock
-from opslib.demi.store import Store, WriteOperation, WriteResult
+from opslib.demi.store import PartialBatchError, Store, WriteOperation, WriteResult
 from opslib.errors import StoreError
 from opslib.model.change import Address, Change
 from opslib.model.comparison import ApplyStatus
@@ -24,11 +24,13 @@ from opslib.model.kinds import CHUNK_PARTITION_FIELD, CHUNKS
 from opslib.model.rows import MOVED_FROM, MOVED_FROM_ETAG, PENDING, PENDING_AT, strip_system_fields
 from opslib.model.values import Row, format_iso_timestamp, parse_timestamp
 from opslib.runs.journal import Journal, JournalEntry, compute_fingerprint
+from opslib.runtime.signals import defer_interrupts
 
 _THREAD_COUNT = 8
 _WRITES_PER_CALL = 100
 _STAMPED_AT = "parentStampedAt"
 _UNCONFIRMED = WriteResult("failed", reason="the store failed before the write was confirmed")
+_UNSENT = WriteResult("failed", reason="the store failed before the write was sent")
 _MAX_STORE_ERRORS = 2
 """One error can be specific to a row. After this many, no further batch is sent."""
 _MAX_NAMED_KEYS = 5
@@ -49,16 +51,21 @@ class ChangeResult:
     is_complete: bool = False
 
     @property
+    def is_written(self) -> bool:
+        """Whether the mirror has all of the change, or a part of it."""
+        return self.is_complete or self.has_written
+
+    @property
     def status(self) -> ApplyStatus | None:
-        """None if the writer stopped before it wrote any of the change."""
-        if self.failure:
+        """None if the writer stopped before it sent any of the change."""
+        if self.failure and self.failure is not _UNSENT:
             is_conflict = self.failure.status == "conflict"
             return ApplyStatus.CONFLICT if is_conflict else ApplyStatus.REJECTED
-        return ApplyStatus.APPLIED if self.is_complete or self.has_written else None
+        return ApplyStatus.APPLIED if self.is_written else None
 
     @property
     def error_message(self) -> str:
-        return self.failure.reason if self.failure else ""
+        return self.failure.reason if self.failure and self.failure is not _UNSENT else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,15 +114,16 @@ class ChangeWriter:
             for c in changes
         ]
         phases = (_build_puts, _build_deletes, self._build_restamps, _build_marker_removals)
-        try:
-            for build_requests in phases:
-                self._send_requests(build_requests([r for r in results if not r.failure]))
-            for result in results:
-                result.is_complete = not result.failure
-        finally:
-            for result in results:
-                if on_result and result.status:
-                    on_result(result)
+        with defer_interrupts(self._clock):
+            try:
+                for build_requests in phases:
+                    self._send_requests(build_requests([r for r in results if not r.failure]))
+                for result in results:
+                    result.is_complete = not result.failure
+            finally:
+                for result in results:
+                    if on_result and result.status:
+                        on_result(result)
         if self._store_errors:
             keys = [result.change.key for result in results if result.failure is _UNCONFIRMED]
             others = f" and {len(keys) - _MAX_NAMED_KEYS:,} more" * (len(keys) > _MAX_NAMED_KEYS)
@@ -127,7 +135,7 @@ class ChangeWriter:
         pending = {r.change.after[0]["id"]: r for r in results if PENDING in r.markers}
         if self._store_errors:  # the scan would most likely fail too
             for result in pending.values():
-                result.failure = _UNCONFIRMED
+                result.failure = _UNSENT
         if self._store_errors or not pending:
             return
         fields = ("id", CHUNK_PARTITION_FIELD, _STAMPED_AT, "_etag")
@@ -160,16 +168,24 @@ class ChangeWriter:
     def _send_batch(self, requests: list[_WriteRequest]) -> None:
         self._clock.raise_if_cancelled()
         container, partition = requests[0].container, requests[0].partition
-        responses = [_UNCONFIRMED] * len(requests)
-        if len(self._store_errors) < _MAX_STORE_ERRORS:
-            try:
+        responses, error = [_UNSENT] * len(requests), None
+        try:
+            if len(self._store_errors) < _MAX_STORE_ERRORS:
                 responses = self._store.write_batch(
                     container, partition, [r.write for r in requests]
                 )
-            except StoreError as error:
-                self._store_errors.append(error)
+        except PartialBatchError as partial_error:
+            error = partial_error.cause
+            default = _UNSENT if isinstance(error, KeyboardInterrupt) else _UNCONFIRMED
+            responses = [partial_error.results.get(r.write.id, default) for r in requests]
+        except StoreError as store_error:
+            responses, error = [_UNCONFIRMED] * len(requests), store_error
         for request, response in zip(requests, responses, strict=True):
             request.record_response(response)
+        if isinstance(error, StoreError):
+            self._store_errors.append(error)
+        elif error:
+            raise error
 
 
 def _build_entry(change: Change) -> JournalEntry:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opslib.errors import UsageError
+from opslib.jobs.next_steps import build_step
 from opslib.jobs.parameters import (
     BackfillParameters,
     KindNames,
@@ -18,6 +19,7 @@ from opslib.jobs.parameters import (
     RecordIds,
     WriteParameters,
 )
+from opslib.runs.result import StepPurpose
 
 PROJECT, PERIOD = "58851197aaecd9001b8227cc", "5faf0000000000000000000b"
 SITE = "https://projects.example"
@@ -217,18 +219,13 @@ def test_kind_parameters_accept_either_spelling(kind_name, push_kind):
         assert parse_backfill(only=value).only == kind_name
 
 
-def test_format_flags_joins_lists_and_applies_overrides():
-    values = {
-        "live": True,
-        "reason": "-x  y",
-        "ids": [PROJECT, 7],
-        "only": "lists",
-        "rate": 1234567,
-    }
+def test_step_command_joins_lists_and_omits_false_values():
+    values = {"live": False, "reason": "-x  y", "ids": [PROJECT, 7], "rate": 1234567}
 
-    flags = TargetParameters.validate_values(values).format_flags(live=False, only=None)
+    parameters = TargetParameters.validate_values(values).given_values
+    step = build_step(StepPurpose.RESUME, "Run it again.", "repair", **parameters)
 
-    assert flags == ["--reason=-x y", "--ids", f"{PROJECT},7", "--rate", "1234567"]
+    assert step.command == f"opslib repair '--reason=-x y' --ids {PROJECT},7 --rate 1234567"
 
 
 @pytest.mark.parametrize(

@@ -157,10 +157,6 @@ def get_commands(run):
     return [step.command for step in run.result.next_steps]
 
 
-def get_undo_command(run):
-    return f"opslib undo {run.result.run}"
-
-
 def get_written_ids(before, after):
     """Return the ids of the rows, other than chunks, that differ between two snapshots."""
     addresses = (each for each in before.keys() | after.keys() if each[0] != "chunks")

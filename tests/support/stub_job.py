@@ -10,8 +10,9 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from opslib.errors import ReadError
 from opslib.jobs.base import Job, register_step
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.outcome import RecordState, RunState
 from opslib.jobs.parameters import WriteParameters
+from opslib.model.kinds import DOCUMENTS
 from opslib.report.elements import Table, View
 from opslib.runs.tables import FindingRow, create_findings_frame
 
@@ -53,14 +54,16 @@ class StubJob(Job[StubParameters]):
     def _list_steps(self):
         return [("compare_rows",), ("write_rows",)]
 
-    def _build_progress(self):
-        summary = [f"[stub] live={self.parameters.live}"]
-        return RunProgress(summary=summary, drift_count=len(self.findings))
-
-    def _build_outcome(self):
-        if len(self.findings):
-            return RunOutcome("attention", "One row drifted.")
-        return RunOutcome("clean", "No row drifted.")
+    def _get_state(self):
+        return RunState(
+            records=[
+                RecordState(DOCUMENTS, key, is_unresolved=True, is_drift=True)
+                for key in self.findings["id"]
+            ],
+            compared_count=1 if ("compare_rows",) in self._step_results else None,
+            summary=[f"[stub] live={self.parameters.live}"],
+            description="One row drifted." if len(self.findings) else "No row drifted.",
+        )
 
 
 def write_cells(path, parameters, *sources):

@@ -12,7 +12,14 @@ from more_itertools import divide
 from opslib.common.json import decode_json, encode_json
 from opslib.demi.cosmos.connection import CosmosConnection
 from opslib.demi.cosmos.errors import describe_error, get_status, is_outcome_unknown, is_transient
-from opslib.demi.store import TOO_LARGE, WriteOperation, WriteResult, select_fields
+from opslib.demi.store import (
+    TOO_LARGE,
+    PartialBatchError,
+    WriteOperation,
+    WriteResult,
+    select_fields,
+)
+from opslib.errors import OpsError
 from opslib.model.rows import strip_system_fields
 from opslib.model.values import ABSENT, Row, parse_number
 
@@ -49,14 +56,22 @@ class BatchWriter:
         """The last batch's actual charge over its estimate: indexing can raise it above 1."""
 
     def write_all(self, partition: object, writes: Sequence[WriteOperation]) -> list[WriteResult]:
-        batches = self._split_writes(writes)
-        return [result for batch in batches for result in self._send_batch(partition, batch)]
+        items = list(map(_SizedWrite, writes))
+        results: dict[_SizedWrite, WriteResult] = {}
+        try:
+            for batch in self._split_writes(items):
+                self._send_batch(partition, batch, results)
+        except (OpsError, KeyboardInterrupt) as error:
+            if not results:
+                raise
+            raise PartialBatchError(error, {i.write.id: r for i, r in results.items()}) from None
+        return [results[item] for item in items]
 
-    def _split_writes(self, writes: Sequence[WriteOperation]) -> Iterator[list[_SizedWrite]]:
+    def _split_writes(self, items: list[_SizedWrite]) -> Iterator[list[_SizedWrite]]:
         max_units = self._connection.limiter.units_per_second * MAX_BUDGET_SHARE
         batch: list[_SizedWrite] = []
         size_bytes, units = 0, 0.0
-        for item in map(_SizedWrite, writes):
+        for item in items:
             size_bytes, units = size_bytes + item.size_bytes, units + item.units
             if batch and (
                 len(batch) == MAX_BATCH_OPERATIONS
@@ -70,10 +85,17 @@ class BatchWriter:
             yield batch
 
     def _send_batch(
-        self, partition: object, batch: list[_SizedWrite], *, may_be_committed: bool = False
-    ) -> list[WriteResult]:
-        """A batch is atomic, so after a failure it is resent without the operation that failed."""
-        results: dict[_SizedWrite, WriteResult] = {}
+        self,
+        partition: object,
+        batch: list[_SizedWrite],
+        results: dict[_SizedWrite, WriteResult],
+        *,
+        may_be_committed: bool = False,
+    ) -> None:
+        """Add each result to `results` as soon as it is known.
+
+        A batch is atomic, so after a failure it is resent without the operation that failed.
+        """
 
         def should_retry(error: BaseException) -> bool:
             nonlocal may_be_committed
@@ -102,8 +124,9 @@ class BatchWriter:
                     results[pending[failed_index or 0]] = _build_rejection(error)
                 elif status in (408, *_REJECTED_STATUSES) and pending[1:]:
                     for half in map(list, divide(2, pending)):
-                        sent = self._send_batch(partition, half, may_be_committed=may_be_committed)
-                        results.update(zip(half, sent, strict=True))
+                        self._send_batch(
+                            partition, half, results, may_be_committed=may_be_committed
+                        )
                 elif (
                     status == 429
                     and self._connection.throttled_batch_count + 1 < MAX_THROTTLED_BATCHES
@@ -120,7 +143,6 @@ class BatchWriter:
                 # A document move guards its next write with this etag.
                 without_etag = [i for i in pending if i.is_whole_row and not results[i].etag]
                 results |= self._resolve_from_stored_rows(partition, without_etag)
-        return [results[item] for item in batch]
 
     def _execute_batch(self, partition: object, batch: list[_SizedWrite]) -> list[str | None]:
         key: Any = NonePartitionKeyValue if partition is ABSENT else partition

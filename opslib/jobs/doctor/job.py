@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+import pandas as pd
+
 from opslib.common.clock import ServerClock
 from opslib.demi.rows import RowReader
-from opslib.errors import UsageError
+from opslib.errors import OpsError, UsageError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.doctor import checks, views
 from opslib.jobs.doctor.checks import Check, CheckResult, CheckState, run_check
@@ -16,11 +18,11 @@ from opslib.jobs.doctor.conformance import (
     sample_pushed_rows,
 )
 from opslib.jobs.doctor.views import ChecksView, OwnedCounts
-from opslib.jobs.next_steps import build_step
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_manual_step
+from opslib.jobs.outcome import RecordState, RunState
 from opslib.jobs.parameters import DoctorParameters
 from opslib.model.kinds import DOCUMENTS, KINDS, PROJECTS, Kind
-from opslib.report.text import format_count
+from opslib.runs.result import NextStep
 from opslib.runs.tables import create_findings_frame
 from opslib.settings import (
     EagleSettings,
@@ -116,9 +118,10 @@ class Doctor(Job[DoctorParameters]):
         if not self._has_passed(Check.SOURCE_SETTINGS):
             yield CheckResult(Check.SOURCE, CheckState.SKIPPED, _NEEDS_SETTINGS)
             return
-        yield run_check(Check.SOURCE, lambda: self.context.source.info.identity)
-        if self._has_passed(Check.SOURCE):
-            yield from checks.check_source(self.context.source)
+        # Opening an eagle-api sends no request, so only a failure to open it is a result.
+        result = run_check(Check.SOURCE, lambda: self.context.source.info.identity)
+        is_open = result.state is CheckState.OK
+        yield from checks.check_source(self.context.source) if is_open else [result]
 
     def _iterate_mirror_checks(self) -> Iterator[CheckResult]:
         context = self.context
@@ -189,42 +192,34 @@ class Doctor(Job[DoctorParameters]):
         fields = ", ".join(sorted(conformance.unknown_fields))
         return fields and f"DEMI adds fields that a row created by opslib lacks: {fields}."
 
-    def _build_progress(self) -> RunProgress:
+    def _get_state(self) -> RunState:
+        conformances = self._conformances
         if not self._results:
-            return RunProgress()
-        return RunProgress(
-            summary=views.format_summary(self._results, self._conformances, self._owned_counts),
-            counts={c.kind.name: c.build_counters() for c in self._conformances},
+            return RunState()
+        records = [
+            RecordState(conformance.kind, row_id, is_unresolved=True)
+            for conformance in conformances
+            for row_id in conformance.group_field_diffs()
+        ]
+        problems = [result for result in self._results if result.state is CheckState.PROBLEM]
+        is_usage_error = any(result.exit_code == UsageError.exit_code for result in problems)
+        message = f"Problems with: {', '.join(map(views.format_check_title, problems))}."
+        return RunState(
+            records=records,
+            problem=(UsageError if is_usage_error else OpsError)(message) if problems else None,
+            description=views.describe_rules(conformances),
+            summary=views.format_summary(self._results, conformances, self._owned_counts),
+            counts={c.kind.name: c.build_counters() for c in conformances},
         )
 
-    def _build_outcome(self) -> RunOutcome:
-        self.findings = create_findings_frame(
+    def _close_records(self) -> pd.DataFrame:
+        return create_findings_frame(
             row for c in self._conformances for row in views.iterate_findings(c)
         )
-        tested_count = sum(c.row_count for c in self._conformances)
-        tested_rows = format_count(tested_count, "pushed row")
-        differing_count, steps = len(self.findings), []
-        if differing_count:
-            rules = f"The rules disagree with DEMI on {differing_count:,} of {tested_rows}."
-            steps.append(
-                build_step(
-                    "Update opslib's rules before the next live backfill or repair. Until then, "
-                    "fix rows with a repush, which DEMI maps itself."
-                )
+
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        if any(conformance.mismatches for conformance in self._conformances):
+            yield build_manual_step(
+                "Update opslib's rules before the next live backfill or repair. Until then, fix "
+                "rows with a repush, which DEMI maps itself."
             )
-        elif tested_count:
-            rules = f"The rules agree with DEMI on the {tested_rows} tested."
-        else:
-            rules = "No pushed row was read, so the rules were not tested."
-        problems = [result for result in self._results if result.state is CheckState.PROBLEM]
-        if not problems:
-            message = f"The configured systems respond. {rules}"
-            return RunOutcome("attention" if differing_count else "clean", message, steps)
-        message = f"Problems with: {', '.join(map(views.format_check_title, problems))}."
-        is_usage_error = any(result.exit_code == UsageError.exit_code for result in problems)
-        return RunOutcome(
-            "failed",
-            f"{message} {rules}" if tested_count else message,
-            steps,
-            exit_code=UsageError.exit_code if is_usage_error else 1,
-        )

@@ -10,6 +10,7 @@ from opslib.jobs.doctor.checks import Check, CheckResult, CheckState
 from opslib.jobs.doctor.conformance import RuleConformance
 from opslib.model.kinds import Kind
 from opslib.report.elements import Table, View, ViewElement
+from opslib.report.text import format_count
 from opslib.runs.tables import FindingRow
 
 MISMATCH_FINDING = "ruleMismatch"
@@ -18,6 +19,15 @@ type OwnedCounts = dict[Kind, Counter[str]]
 """By kind, then by owner: `demi` or `engage`."""
 
 _MAX_SUMMARY_FIELDS = 6
+_STATE_LABELS = frozendict(
+    {
+        CheckState.PROBLEM: "✗ PROBLEM",
+        CheckState.WARNING: "! warning",
+        CheckState.SKIPPED: "skipped",
+        CheckState.OK: "ok",
+    }
+)
+"""In the order of the table's rows."""
 _CHECK_TITLES = frozendict(
     {
         Check.SOURCE_SETTINGS: "Eagle's settings",
@@ -49,7 +59,10 @@ class ChecksView(View):
         self.results = list(results)
         state_counts = Counter(result.state for result in results)
         title = "Checks: " + ", ".join(f"{count} {state}" for state, count in state_counts.items())
-        rows = [(format_check_title(r), r.state.value, r.detail) for r in results]
+        rows = [
+            (format_check_title(r), _STATE_LABELS[r.state], r.detail)
+            for r in sorted(results, key=lambda r: list(_STATE_LABELS).index(r.state))
+        ]
         table = Table(title, pd.DataFrame(rows, columns=["check", "result", "detail"]))
         super().__init__(*parts, *([table] if results else []))
 
@@ -82,6 +95,17 @@ def iterate_findings(conformance: RuleConformance) -> Iterator[FindingRow]:
     for row_id, field_diffs in conformance.group_field_diffs().items():
         detail = ", ".join(diff.field for diff in field_diffs)
         yield FindingRow(row_id, conformance.kind.name, MISMATCH_FINDING, detail=detail)
+
+
+def describe_rules(conformances: Sequence[RuleConformance]) -> str:
+    tested_count = sum(conformance.row_count for conformance in conformances)
+    differing_count = sum(len(conformance.group_field_diffs()) for conformance in conformances)
+    tested_rows = format_count(tested_count, "pushed row")
+    if differing_count:
+        return f"The rules disagree with DEMI on {differing_count:,} of {tested_rows}."
+    if tested_count:
+        return f"The rules agree with DEMI on the {tested_rows} tested."
+    return "No rule was tested, because no recently pushed row was read."
 
 
 def format_summary(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from opslib.jobs.investigate.tree import RecordNode, RecordTree, format_name
+from opslib.jobs.investigate.tree import RecordNode, RecordTree
 from opslib.model.access import AccessLevel, get_access_level
 from opslib.model.comparison import SkipReason
 from opslib.model.finding_details import (
@@ -22,7 +22,7 @@ from opslib.model.findings import (
     RootCause,
 )
 from opslib.model.kinds import COMMENTS, PERIODS
-from opslib.report.text import format_count, format_detail, format_kind_counts
+from opslib.report.text import format_count, format_detail, format_kind_counts, format_name
 
 _UNGROUPED_DETAILS = (Finding.STALE, Finding.DUPLICATE)
 """Root causes with these findings form one group, even if their details differ."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opslib.errors import StepOrderError
+from opslib.errors import ReadError, StepOrderError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.investigate import views
 from opslib.jobs.investigate.explanation import (
@@ -19,18 +19,17 @@ from opslib.jobs.investigate.views import (
     build_history_view,
     format_history_lines,
 )
-from opslib.jobs.next_steps import build_next_steps, build_step
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_finding_steps, build_manual_step, build_step
+from opslib.jobs.outcome import RunState, compute_outcome
 from opslib.jobs.parameters import InvestigateParameters
 from opslib.model.finding_details import StaleFields
 from opslib.model.findings import Finding
 from opslib.model.kinds import DOCUMENTS, LISTS
 from opslib.report.elements import RunView, View
 from opslib.report.views import build_findings_frame, count_findings
-from opslib.rules.masking import build_comparison_diffs
 from opslib.runs.history import RecordHistory, read_record_history
 from opslib.runs.listing import list_stored_runs
-from opslib.runs.result import NextStep
+from opslib.runs.result import NextStep, StepPurpose
 
 MAX_HISTORY_DESCENDANTS = 30
 """The number of descendants that are looked up in earlier runs."""
@@ -49,6 +48,7 @@ class Investigate(Job[InvestigateParameters]):
         self._loaded_tree: RecordTree | None = None
         self._attachments: list[Attachment] = []
         self._history = RecordHistory()
+        self._description = ""
         self.causes: list[CauseGroup] = []
         """The root causes, grouped, the most severe first."""
 
@@ -64,9 +64,10 @@ class Investigate(Job[InvestigateParameters]):
         self.causes = group_root_causes(tree)
         self.findings = build_findings_frame(tree.results)
         for node in tree.nodes:
-            field_diffs = build_comparison_diffs(node.kind, node.comparison, now)
-            context.diffs.put_diffs(node.kind, {node.key: field_diffs})
-        return RunView(f"The record is {format_label(tree.subject)}.", self._format_message())
+            context.log.add_comparisons(node.kind, [node.comparison], now)
+        self._description = build_message(tree, self.causes, now)
+        message = compute_outcome(self.name, self._get_state(), None, live=None).verdict
+        return RunView(f"The record is {format_label(tree.subject)}.", message)
 
     @register_step
     def chain(self) -> View:
@@ -125,35 +126,28 @@ class Investigate(Job[InvestigateParameters]):
     def _list_steps(self) -> list[StepKey]:
         return [("survey",), ("chain",), ("fields",), ("children",), ("history",)]
 
-    def _format_message(self) -> str:
-        """After an incomplete read, the message reports drift but never its absence."""
-        tree = self._tree
-        sentences = [self._pairing_warning, tree.read_error]
-        if not tree.read_error or any(node.needs_attention for node in tree.nodes):
-            sentences.append(build_message(tree, self.causes, self._engine.clock.now()))
-        return " ".join(filter(None, sentences))
-
-    def _build_progress(self) -> RunProgress:
-        if (tree := self._loaded_tree) is None:
-            return RunProgress()
+    def _get_state(self) -> RunState:
+        if (tree := self._loaded_tree) is None or not self._description:
+            return RunState()
         lines = (*views.iterate_summary_lines(tree), *format_history_lines(self._history))
-        return RunProgress(
+        records = self.context.log.list_states(is_dry_run=False)
+        # After an incomplete read, the message reports drift but never its absence.
+        is_described = not tree.read_error or any(record.is_unresolved for record in records)
+        return RunState(
+            records=records,
+            compared_count=len(tree.nodes),
+            problem=ReadError(tree.read_error) if tree.read_error else None,
+            description=self._description if is_described else "",
+            notes=[self._pairing_warning],
             summary=[f"[investigate] {line}" for line in lines],
             finding_counts=count_findings(tree.results),
-            drift_count=sum(result.is_drift for result in tree.results),
-            leak_count=sum(result.is_leak for result in tree.results),
         )
 
-    def _build_outcome(self) -> RunOutcome:
-        message, steps = self._format_message(), list(self._iterate_next_steps())
-        if self._tree.read_error:
-            return RunOutcome("failed", message, steps)
-        needs_attention = any(node.needs_attention for node in self._tree.nodes)
-        return RunOutcome("attention" if needs_attention else "clean", message, steps)
-
-    def _iterate_next_steps(self) -> Iterator[NextStep]:
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        if not self._description:
+            return
         tree = self._tree
-        yield from build_next_steps(tree.results, self.folder)
+        yield from build_finding_steps(tree.results, self.folder, is_finished=is_finished)
         detail = tree.subject.findings.get(Finding.STALE)
         if (
             tree.subject.kind is LISTS
@@ -161,10 +155,10 @@ class Investigate(Job[InvestigateParameters]):
             and "name" in detail.fields
         ):
             description = "Documents copy a list item's name. Plan a repair of all documents."
-            yield build_step(description, "repair", "--only", DOCUMENTS.name)
+            yield build_step(StepPurpose.PLAN, description, "repair", only=DOCUMENTS.name)
         ancestors = (g.unpublished_ancestor for g in self.causes if g.finding is Finding.LEAK)
         for ancestor in dict.fromkeys(filter(None, ancestors)):
             if ancestor in tree.subject.path[:-1]:
                 description = f"Other records under {format_label(ancestor)} may leak too."
-                yield build_step(description, self.name, ancestor.key)
-        yield from map(build_step, list_manual_steps(tree, self.causes))
+                yield build_step(StepPurpose.INVESTIGATE, description, self.name, id=ancestor.key)
+        yield from map(build_manual_step, list_manual_steps(tree, self.causes))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from opslib.eagle.source import Source
 from opslib.errors import UsageError
-from opslib.jobs.investigate.tree import format_name
 from opslib.model.kinds import DOCUMENTS, LISTS, ORGANIZATIONS, ROOT_KINDS, UPDATES, Kind
 from opslib.model.values import Record, Row
+from opslib.report.text import format_name
 from opslib.rules.masking import get_display_name
 from opslib.rules.parents import get_published_record
 from opslib.sync.engine import SyncEngine

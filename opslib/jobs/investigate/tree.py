@@ -29,8 +29,6 @@ from opslib.sync.engine import SyncEngine
 from opslib.sync.recheck import is_absent_but_public
 from opslib.sync.stages import Stage
 
-MAX_NAME_LENGTH = 60
-
 _ATTACHMENT_FIELDS = frozendict(
     {
         COMMENTS: ("documents",),
@@ -102,12 +100,6 @@ class RecordTree:
     @property
     def results(self) -> list[RecordResult]:
         return [node.result for node in self.nodes if node.result]
-
-
-def format_name(name: str) -> str:
-    """Return `name` truncated and on one line, so that it cannot imitate a line of output."""
-    name = " ".join(name.split())
-    return name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 1]}…"
 
 
 def load_tree(record_id: str, engine: SyncEngine, context: RunContext) -> RecordTree:

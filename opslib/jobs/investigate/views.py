@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pandas as pd
 
-from opslib.jobs.investigate.tree import Attachment, RecordNode, RecordTree, format_name
+from opslib.jobs.investigate.tree import Attachment, RecordNode, RecordTree
 from opslib.model.access import get_access_level, is_sealed
 from opslib.model.comparison import MASKED, SkipReason
 from opslib.model.findings import Finding
@@ -14,7 +14,12 @@ from opslib.model.kinds import PROJECTS
 from opslib.model.rows import HIDE_MARKER, MOVED_FROM, PENDING, get_push_time
 from opslib.model.values import ABSENT, Labels, Row, get_raw_record, parse_timestamp
 from opslib.report.elements import Table, View
-from opslib.report.text import FINDING_LABELS, format_kind_counts, format_unreadable_runs
+from opslib.report.text import (
+    FINDING_LABELS,
+    format_kind_counts,
+    format_name,
+    format_unreadable_runs,
+)
 from opslib.report.views import build_details_view, build_diff_elements, build_findings_frame
 from opslib.rules.mappings import map_content
 from opslib.rules.masking import build_field_diffs

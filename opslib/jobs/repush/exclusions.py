@@ -23,17 +23,17 @@ class Exclusion(NamedTuple):
 
 
 _ACCESS_FIELDS = ("read", "isDeleted", "project")
-_ALLOW_WIDEN = "--allow-widen"
+ALLOW_WIDEN = "--allow-widen"
 _MAY_EMAIL = Exclusion("DEMI may email subscribers about it", "--allow-email")
 _WOULD_HIDE = Exclusion(
     "it inherits its parent's read, and a push can hide it: repair it instead", None
 )
 _WOULD_PUBLISH = Exclusion(
-    "its read is empty, so Eagle hides it, but DEMI would give it its parent's", _ALLOW_WIDEN
+    "its read is empty, so Eagle hides it, but DEMI would give it its parent's", ALLOW_WIDEN
 )
 _TAKEDOWN_UNKNOWN = Exclusion(
     "without COSMOS_ENDPOINT a staff takedown cannot be detected, and a push would revert it",
-    _ALLOW_WIDEN,
+    ALLOW_WIDEN,
 )
 
 
@@ -107,7 +107,7 @@ class ExclusionChecker:
         }
         return {
             record_id: Exclusion(
-                f"DEMI would show it, but notification {parent_key} is unpublished", _ALLOW_WIDEN
+                f"DEMI would show it, but notification {parent_key} is unpublished", ALLOW_WIDEN
             )
             for record_id, parent_key in parent_keys.items()
             if parent_key in hidden_keys
@@ -149,5 +149,5 @@ def _build_takedown_exclusion(row: Row) -> Exclusion:
     return Exclusion(
         f"stored at level {level}, narrower than Eagle's read explains: "
         "a staff takedown, or a publishing push that was lost",
-        _ALLOW_WIDEN,
+        ALLOW_WIDEN,
     )

@@ -4,7 +4,10 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
+from functools import partial
+from typing import Any
+
+import pandas as pd
 
 from opslib.demi.push_client import PushClient
 from opslib.demi.rows import RowReader
@@ -13,11 +16,11 @@ from opslib.eagle.mongo.source import MongoSource
 from opslib.eagle.source import SourceUsage
 from opslib.errors import UsageError
 from opslib.jobs.base import Job, StepKey, register_step
-from opslib.jobs.next_steps import build_step
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_manual_step, build_step
+from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import RepushParameters
 from opslib.jobs.repush import selection, views
-from opslib.jobs.repush.exclusions import ExclusionChecker
+from opslib.jobs.repush.exclusions import ALLOW_WIDEN, ExclusionChecker
 from opslib.jobs.repush.selection import RepushKindState
 from opslib.jobs.repush.sender import PushSender
 from opslib.model.kinds import DOCUMENTS, PROJECTS, PUSH_KINDS, UPDATES
@@ -28,7 +31,7 @@ from opslib.runs import pairing
 from opslib.runs.checkpoints import IdListDigest, RepushCheckpoint, RepushState
 from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import write_ids
-from opslib.runs.result import NextStep
+from opslib.runs.result import NextStep, StepPurpose
 from opslib.runs.tables import create_findings_frame
 from opslib.settings import MirrorSettings, MongoSettings, PushSettings, require_settings
 
@@ -80,8 +83,8 @@ class Repush(Job[RepushParameters]):
             push_kind: self._open_checkpoint(push_kind, environment)
             for push_kind in self._requested_ids
         }
-        for step in self._build_resume_steps():
-            log.info("[repush] If this run stops, resume: %s", step.command)
+        if parameters.live and self._states:
+            log.info("[repush] If this run stops, resume: %s", self._build_resume_step().command)
 
     @register_step
     def survey(self) -> View:
@@ -220,84 +223,86 @@ class Repush(Job[RepushParameters]):
         if state.kind is DOCUMENTS and state.queue:
             yield "A document's push overwrites any edit that staff made to it in DEMI."
 
-    def _build_progress(self) -> RunProgress:
+    def _get_state(self) -> RunState:
         live, states = self.parameters.live, self._states if self._is_planned else []
-        return RunProgress(
+        notes = views.describe_counters(states, live=live, rate=self.parameters.rate)
+        return RunState(
+            records=[record for state in states for record in state.iterate_records(live=live)],
+            notes=[*notes, *self._pairing_warnings],
             summary=[
                 *views.format_summary(states, live=live),
-                *(f"[repush] {note}" for note in self._notes),
+                *(f"[repush] {n}" for n in self._notes),
             ],
             counts={state.push_kind: state.build_counters(live=live) for state in states},
-            next_steps=self._build_resume_steps(),
             related_runs={"from_run": self._from_run.name} if self._from_run else {},
         )
 
-    def _build_outcome(self) -> RunOutcome:
-        states, live = self._states, self.parameters.live
-        self.findings = create_findings_frame(
-            row for state in states for row in state.iterate_findings()
-        )
-        message = views.format_message(states, live=live, rate=self.parameters.rate)
-        is_incomplete = any(s.failures or s.overridable_ids or s.missing_ids for s in states)
-        return RunOutcome(
-            "attention" if live and is_incomplete else "clean",
-            " ".join([*self._pairing_warnings, message]),
-            list(self._iterate_next_steps()),
+    def _close_records(self) -> pd.DataFrame:
+        return create_findings_frame(
+            row for state in self._states for row in state.iterate_findings()
         )
 
-    def _iterate_next_steps(self) -> Iterator[NextStep]:
-        states = self._states
+    def _get_resume_parameters(self) -> dict[str, Any]:
+        """They work from any directory. `force` is not carried over."""
+        state = {"state": self._state_path} if self.parameters.live else {}
+        return self.parameters.given_values | {"force": False, "from_run": self._from_run} | state
+
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        states, build_rerun = self._states, partial(self._build_rerun_step, StepPurpose.RESUME)
+        if not is_finished:
+            return
         results = (result for state in states for result in state.results.values())
         if not self.parameters.live and any(state.queue for state in states):
             yield from self._iterate_live_steps()
         elif any(result.status == "failed" for result in results):
-            yield self._build_rerun_step("Retry what DEMI did not accept.", state=self._state_path)
+            yield build_rerun("Retry what DEMI did not accept.")
         elif any(state.over_limit_count for state in states):
-            yield self._build_rerun_step("Continue after the limit.", state=self._state_path)
+            yield build_rerun("Continue after the limit.")
         yield from (self._build_override_step(state) for state in states if state.overridable_ids)
         if missing_ids := sorted(key for state in states for key in state.missing_ids):
             path = self.folder.path / "not-in-mongodb.txt"
             write_ids(path, missing_ids)
+            description = (
+                "A deleted record cannot be pushed. Plan a repair that hides the rows of these."
+            )
             yield build_step(
-                "A deleted record cannot be pushed. Plan a repair that hides the rows of these.",
-                *("repair", "--ids-file", path, "--hide-unpublished"),
+                StepPurpose.PLAN, description, "repair", ids_file=path, hide_unpublished=True
             )
 
     def _iterate_live_steps(self) -> Iterator[NextStep]:
-        force = self.parameters.force
+        build_live = partial(
+            self._build_rerun_step, StepPurpose.APPLY, live=True, force=self.parameters.force
+        )
         if self._is_live_run_refused:
-            yield build_step("Set COSMOS_ENDPOINT, so that takedowns are excluded, and rerun this.")
-            description = "Or send them without it, which reverts any staff takedown."
-            step = self._build_rerun_step(description, live=True, allow_widen=True, force=force)
-            yield step.model_copy(update={"is_alternative": True})
+            yield build_manual_step(
+                "Set COSMOS_ENDPOINT, so that takedowns are excluded, and rerun this."
+            )
+            description = "Send them without it, which reverts any staff takedown."
+            yield build_live(description, allow_widen=True, is_alternative=True)
         elif not self.parameters.from_run and self._states[0].kind is UPDATES:
-            description = "Send them. DEMI may then email subscribers."
-            yield self._build_rerun_step(description, live=True, allow_email=True, force=force)
+            yield build_live("Send them. DEMI may then email subscribers.", allow_email=True)
         else:
-            yield self._build_rerun_step("Send them.", live=True, force=force)
+            yield build_live("Send them.")
 
     def _build_override_step(self, state: RepushKindState) -> NextStep:
         record_ids = state.overridable_ids
         path = self.folder.path / f"held-{state.push_kind}.txt"
         write_ids(path, record_ids)
         flags = {state.exclusions[key].override_flag for key in record_ids}
-        if state.kind is UPDATES:
-            flags.add("--allow-email")
         return build_step(
-            f"Check the {format_count(len(record_ids), 'excluded record')} in findings.csv. "
-            "Only if all are safe, push them; for some, pass an edited copy of this file.",
-            *("repush", "--kind", state.push_kind, "--live", "--ids-file", path),
-            *sorted(filter(None, flags)),
+            StepPurpose.PLAN,
+            f"Check the {format_count(len(record_ids), 'excluded record')} in findings.csv. Only "
+            "if all are safe, plan their push; for some, pass an edited copy of this file.",
+            self.name,
+            kind=state.push_kind,
+            ids_file=path,
+            allow_email=state.kind is UPDATES,
+            allow_widen=ALLOW_WIDEN in flags,
         )
 
-    def _build_resume_steps(self) -> list[NextStep]:
-        if not (self.parameters.live and self._states):
-            return []
-        return [self._build_rerun_step("Resume where it stopped.", state=self._state_path)]
-
-    def _build_rerun_step(self, description: str, **overrides: bool | Path) -> NextStep:
-        """Return a step that repeats this run from any directory. `force` is not carried over."""
-        defaults = {"force": False, "from_run": self._from_run}
+    def _build_rerun_step(
+        self, purpose: StepPurpose, description: str, **overrides: Any
+    ) -> NextStep:
         return build_step(
-            description, self.name, *self.parameters.format_flags(**defaults | overrides)
+            purpose, description, self.name, **self._get_resume_parameters() | overrides
         )

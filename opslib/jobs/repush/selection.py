@@ -14,6 +14,7 @@ from opslib.eagle.mongo.repository import PAGE_SIZE, MongoRepository, get_record
 from opslib.eagle.mongo.schemas import MODELS
 from opslib.eagle.source import Source
 from opslib.errors import UsageError
+from opslib.jobs.outcome import RecordState
 from opslib.jobs.parameters import DEFAULT_KIND, RepushParameters
 from opslib.jobs.repush.exclusions import Exclusion, ExclusionChecker
 from opslib.model.kinds import PUSH_KINDS, Kind
@@ -23,9 +24,8 @@ from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import read_ids
 from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.manifest import require_unaltered
+from opslib.runs.result import COMPARING_JOBS
 from opslib.runs.tables import FindingRow
-
-_JOBS_WITH_IDS_FILES = ("backfill", "investigate", "reconcile", "repair")
 
 
 class RepushFinding(StrEnum):
@@ -79,6 +79,18 @@ class RepushKindState:
             **unsent,
             **({"ignored": statuses["ignored"]} if statuses["ignored"] else {}),
         }
+
+    def iterate_records(self, *, live: bool) -> Iterator[RecordState]:
+        unsent_ids = (
+            key for key in self.queue if key not in self.results and key not in self.exclusions
+        )
+        for key in (key for key in unsent_ids if key not in self.missing_ids):
+            yield RecordState(self.kind, key, is_written=not live, is_unresolved=live)
+        for key, result in self.results.items():
+            is_accepted = result.status == "accepted"
+            yield RecordState(self.kind, key, is_accepted, is_unresolved=bool(result.error_message))
+        for key in (*self.overridable_ids, *self.missing_ids):
+            yield RecordState(self.kind, key, is_unresolved=True)
 
     def iterate_findings(self) -> Iterator[FindingRow]:
         def build_row(key: str, finding: RepushFinding, detail: str, action: str) -> FindingRow:
@@ -204,7 +216,7 @@ def _read_run_ids(directory: RunDirectory, only_kind: str | None, mirror: str | 
     paths = {push_kind: directory.get_ids_file(push_kind) for push_kind in PUSH_KINDS}
     require_unaltered(directory, directory.result_file, *paths.values())
     result = directory.read_result()
-    if result.job not in _JOBS_WITH_IDS_FILES:
+    if result.job not in COMPARING_JOBS:
         raise UsageError(
             f"{result.run} is a {result.job}, and --from-run needs a reconcile, a repair, a "
             "backfill or an investigation. To resume a repush, give its --state."
@@ -213,8 +225,8 @@ def _read_run_ids(directory: RunDirectory, only_kind: str | None, mirror: str | 
     if mirror and run_mirror and mirror != run_mirror:
         raise UsageError(f"{result.run} ran against {run_mirror}, but this mirror is {mirror}.")
     paths = {push_kind: path for push_kind, path in paths.items() if path.is_file()}
-    if not paths and result.status not in FINISHED_STATUSES:
-        raise UsageError(f"{result.run} did not finish, so it saved no ids. Run it again first.")
+    if result.status not in FINISHED_STATUSES:
+        raise UsageError(f"{result.run} did not finish, so it may lack ids. Run it again first.")
     return {
         push_kind: read_ids(path, PUSH_KINDS[push_kind])
         for push_kind, path in paths.items()

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from opslib.eagle.mongo.push_payloads import ENRICHED_FIELDS
 from opslib.jobs.repush.selection import RepushFinding, RepushKindState
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
-from opslib.report.text import format_count, format_duration
+from opslib.report.text import format_duration
 from opslib.runs.tables import create_findings_frame
 
 _MAX_SUMMARY_IDS = 5
@@ -48,21 +48,19 @@ def format_summary(states: Sequence[RepushKindState], *, live: bool) -> list[str
     return lines
 
 
-def format_message(states: Sequence[RepushKindState], *, live: bool, rate: float) -> str:
-    if not states:
-        return "That run listed no records for this repush."
+def describe_counters(
+    states: Sequence[RepushKindState], *, live: bool, rate: float
+) -> Iterator[str]:
+    """Yield a sentence on the records that were not accepted, and one on a dry run's duration."""
     totals: Counter[str] = Counter()
     for state in states:
         totals.update(state.build_counters(live=live))
-    clauses = "".join(
-        f"; {totals[counter]:,} {description}"
-        for counter, description in _COUNTER_DESCRIPTIONS.items()
-        if totals[counter]
-    )
-    if live:
-        return f"DEMI accepted {format_count(totals['accepted'], 'record')}{clauses}."
-    planned = format_count(totals["would-push"], "record")
-    return f"Dry run: {planned} would be pushed{clauses}. {format_estimate(states, rate)}"
+    if clauses := [
+        f"{totals[c]:,} {text}" for c, text in _COUNTER_DESCRIPTIONS.items() if totals[c]
+    ]:
+        yield f"Not pushed: {'; '.join(clauses)}."
+    if totals["would-push"]:
+        yield format_estimate(states, rate)
 
 
 def format_estimate(states: Sequence[RepushKindState], rate: float) -> str:

@@ -1,6 +1,6 @@
 """Derives the change back to one record's original rows, and finds what it would expose."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from opslib.jobs.undo.items import UndoAction, UndoSkipReason
@@ -21,7 +21,7 @@ from opslib.rules.access import (
     compute_cascade_acl,
 )
 from opslib.rules.mappings import get_mapped_fields
-from opslib.rules.masking import is_author_revealed, is_free_text_field
+from opslib.rules.masking import is_author_revealed, is_free_text_field, iterate_strings
 from opslib.runs.journal import JournalEntry, compute_fingerprint
 
 _NO_ROW_FINGERPRINT = ""
@@ -170,20 +170,11 @@ def _is_text_republished(change: Change) -> bool:
     for row in change.after:
         if AccessLevel.PUBLIC in (get_access_level(row.get("read")), _get_cascade_level(kind, row)):
             for field in filter(is_free_text_field, get_mapped_fields(kind)):
-                stored_texts = list(_iterate_strings([old.get(field) for old in change.before]))
-                for text in _iterate_strings(row.get(field)):
+                stored_texts = list(iterate_strings([old.get(field) for old in change.before]))
+                for text in iterate_strings(row.get(field)):
                     if not any(text in stored_text for stored_text in stored_texts):
                         return True
     return False
-
-
-def _iterate_strings(value: object) -> Iterator[str]:
-    """Yield each non-empty string in a JSON value."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _iterate_strings(item)
-    elif isinstance(value, str) and value:
-        yield value
 
 
 def _can_trigger_email(change: Change, now: datetime) -> bool:

@@ -10,8 +10,10 @@ from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from opslib.jobs.outcome import RecordState
 from opslib.model.access import AccessLevel, get_access_level
 from opslib.model.change import Change
+from opslib.model.comparison import VisibilityChange
 from opslib.model.kinds import PERIODS, Kind
 from opslib.model.values import Row, coerce_list
 from opslib.rules.legacy import exceeds_parent
@@ -37,6 +39,7 @@ class UndoSkipReason(Enum):
     PARENT_SKIPPED = auto()
     WRITE_CONFLICT = auto()
     WRITE_REJECTED = auto()
+    STOPPED = auto()
 
 
 EXPOSURE_REASONS = frozenset(
@@ -106,6 +109,12 @@ class UndoItem:
     def raises_level(self) -> bool:
         """Whether the undo gives it a higher access level than it has now."""
         return get_max_level(self.target) > get_max_level(self.current)
+
+    def get_state(self) -> RecordState:
+        visibility = None
+        if self.is_public != self.will_be_public:
+            visibility = VisibilityChange.HIDDEN if self.is_public else VisibilityChange.PUBLISHED
+        return RecordState(self.kind, self.key, self.is_undone, visibility, bool(self.skip_reason))
 
     def get_references(self, child_kind: Kind) -> tuple[str, ...]:
         """Return the values by which a row of `child_kind` references this record."""

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from opslib.common.clock import ServerClock
 from opslib.demi.rows import RowReader
 from opslib.errors import OpsError, UsageError
 from opslib.jobs.base import Job, StepKey, register_step
-from opslib.jobs.next_steps import build_step
-from opslib.jobs.outcome import RunOutcome, RunProgress
+from opslib.jobs.next_steps import build_manual_step, build_step
+from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import UndoParameters
 from opslib.jobs.undo import views
 from opslib.jobs.undo.items import EXPOSURE_REASONS, UndoItem, UndoSkipReason
@@ -23,10 +26,11 @@ from opslib.runs.journal import JournalHeader, count_entries, has_partial_line, 
 from opslib.runs.listing import FINISHED_STATUSES, StoredRun, list_stored_runs
 from opslib.runs.lock import acquire_state_lock
 from opslib.runs.manifest import require_unaltered
-from opslib.runs.result import NextStep, Result
+from opslib.runs.result import NextStep, Result, StepPurpose
 
 MAX_PLAN_AGE_SECONDS = 60
 """An older plan, as in an open notebook, is rechecked before the first write."""
+_WRITE_FAILURES = (UndoSkipReason.WRITE_CONFLICT, UndoSkipReason.WRITE_REJECTED)
 
 
 class Undo(Job[UndoParameters]):
@@ -37,7 +41,6 @@ class Undo(Job[UndoParameters]):
 
     def _prepare_run(self) -> None:
         context, run_id = self.context, self.parameters.run_id
-        self._counts: dict[str, dict[str, int]] = {}
         self._target = target = open_target_run(run_id) if run_id else None
         if target is None:
             self._undoable_runs = list_undoable_runs()
@@ -81,7 +84,6 @@ class Undo(Job[UndoParameters]):
             self._planner.apply_changes(self._writer)
         if not (items := self._planner.items):
             return View(_format_no_writes(self._target))
-        self._counts = views.count_items(items)
         return views.UndoResultView(self._format_summary(), items, self.context.diffs)
 
     def _list_steps(self) -> list[StepKey]:
@@ -101,89 +103,78 @@ class Undo(Job[UndoParameters]):
                     checkpoint.reset_stage(kind.name)
                 checkpoint.save_state()
 
+    def _list_items(self) -> list[UndoItem]:
+        """Return none until the plan is complete: an item without an action reads as restored."""
+        return self._planner.items if self._target and ("plan",) in self._step_results else []
+
     def _format_summary(self) -> list[str]:
         return [
             format_stage_line(self.name, kind_name, counters, live=self.parameters.live)
-            for kind_name, counters in self._counts.items()
+            for kind_name, counters in views.count_items(self._list_items()).items()
         ]
 
-    def _build_progress(self) -> RunProgress:
+    def _get_state(self) -> RunState:
         if self._target is None:
-            return RunProgress(summary=views.format_run_lines(self._undoable_runs))
-        return RunProgress(
+            runs = self._undoable_runs
+            note = f"{format_count(len(runs), 'live run')} wrote. Set run_id to one of them."
+            return RunState(notes=[note], summary=views.format_run_lines(runs))
+        items, notes = self._list_items(), []
+        if any(item.skip_reason for item in items):
+            notes.append("findings.csv gives the reasons.")
+        elif items and not any(item.action for item in items):
+            notes.append(f"The mirror stores {format_count(len(items), 'row')} as before the run.")
+        elif not items and ("plan",) in self._step_results:
+            notes.append(_format_no_writes(self._target))
+        return RunState(
+            records=[item.get_state() for item in items if item.action or item.skip_reason],
+            notes=notes,
             summary=self._format_summary(),
-            counts=self._counts,
+            counts=views.count_items(items),
             related_runs={"undoes": self._target.name},
         )
 
-    def _build_outcome(self) -> RunOutcome:
-        if self._target is None:
-            runs = self._undoable_runs
-            steps = [
-                build_step("Plan the undo of the latest.", self.name, run.directory.path.name)
-                for run in runs[:1]
-            ]
-            return RunOutcome("clean", f"{format_count(len(runs), 'live run')} wrote.", steps)
-        if not (items := self._planner.items):
-            return RunOutcome("clean", _format_no_writes(self._target))
-        self.findings = views.build_undo_findings(items)
-        is_incomplete = self.parameters.live and any(item.skip_reason for item in items)
-        return RunOutcome(
-            "attention" if is_incomplete else "clean",
-            _format_message(items, live=self.parameters.live),
-            list(self._iterate_next_steps(self._target, items)),
-        )
+    def _close_records(self) -> pd.DataFrame:
+        for item in self._list_items():
+            if item.is_pending and self.parameters.live:
+                item.skip_reason = UndoSkipReason.STOPPED
+        return views.build_undo_findings(self._list_items())
 
-    def _iterate_next_steps(self, target: TargetRun, items: list[UndoItem]) -> Iterator[NextStep]:
-        parameters = self.parameters
+    def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:
+        items, live = self._list_items(), self.parameters.live
+        if not (is_finished and self._target):
+            return
 
-        def build_undo_step(description: str, is_alternative: bool, **flags: bool) -> NextStep:
-            arguments = parameters.format_flags(run_id=None, **flags)
+        def build_undo_step(purpose: StepPurpose, description: str, **overrides: Any) -> NextStep:
             return build_step(
-                description, self.name, parameters.run_id, *arguments, is_alternative=is_alternative
+                purpose, description, self.name, **self.parameters.given_values | overrides
             )
 
         has_writes = any(item.is_undone for item in items)
-        if has_writes and not parameters.live:
-            yield build_undo_step("If the plan is correct, apply it.", False, live=True)
-        if any(item.skip_reason is UndoSkipReason.WRITE_CONFLICT for item in items):
-            yield build_undo_step("Retry the rows whose writes conflicted.", False, live=True)
+        if has_writes and not live:
+            yield build_undo_step(StepPurpose.APPLY, "If the plan is correct, apply it.", live=True)
+        if any(item.skip_reason in _WRITE_FAILURES for item in items):
+            yield build_undo_step(StepPurpose.RESUME, "Retry the rows whose writes failed.")
         if exposing := [item.kind for item in items if item.skip_reason in EXPOSURE_REASONS]:
             yield build_undo_step(
+                StepPurpose.PLAN,
                 "Only if Eagle did not withdraw or redact them on purpose, plan an undo that also "
                 f"restores {format_kind_counts(exposing)}.",
-                has_writes and not parameters.live,
+                is_alternative=has_writes and not live,
                 live=False,
                 allow_widen=True,
             )
-        if has_writes and parameters.live:
-            if target.result is None:
-                yield build_step(
+        if has_writes and live:
+            if self._target.result is None:
+                yield build_manual_step(
                     "That run's result.json is unreadable, so its state file was not updated. "
                     "If it had one, delete it before the next backfill."
                 )
-            yield build_step(
-                "See how the mirror now differs from Eagle.", "reconcile", "--comments"
-            )
+            description = "See how the mirror now differs from Eagle."
+            yield build_step(StepPurpose.INVESTIGATE, description, "reconcile", comments=True)
 
 
 def _format_no_writes(target: TargetRun) -> str:
-    return f"Run {target.name} wrote nothing, so there is nothing to undo."
-
-
-def _format_message(items: list[UndoItem], *, live: bool) -> str:
-    undone = format_kind_counts(item.kind for item in items if item.is_undone)
-    skipped = format_kind_counts(item.kind for item in items if item.skip_reason)
-    if not (undone or skipped):
-        rows = format_count(len(items), "row")
-        return f"Nothing to undo: the mirror stores {rows} as before the run."
-    sentences = [f"{'Undid' if live else 'Dry run: would undo'} {undone or 'nothing'}."]
-    published_count, hidden_count = views.count_visibility_changes(items)
-    if published_count or hidden_count:
-        sentences.append(f"Made public: {published_count:,}; no longer public: {hidden_count:,}.")
-    if skipped:
-        sentences.append(f"Skipped {skipped}; findings.csv gives the reasons.")
-    return " ".join(sentences)
+    return f"Run {target.name} wrote nothing."
 
 
 @dataclass(frozen=True)

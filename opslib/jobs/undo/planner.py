@@ -174,8 +174,8 @@ class UndoPlanner:
 
         def record_result(result: ChangeResult) -> None:
             item = items[result.change.key]
-            if result.status is ApplyStatus.APPLIED:
-                item.is_done = True
+            if result.is_written and result.status is not ApplyStatus.CONFLICT:
+                item.is_done = True  # a rerun completes a move that stopped halfway
                 committed.append((item, result.change))
                 conflicted.pop(item.key, None)
             elif result.status is ApplyStatus.CONFLICT:

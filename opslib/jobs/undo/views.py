@@ -26,6 +26,7 @@ SKIP_DESCRIPTIONS = frozendict(
         UndoSkipReason.PARENT_SKIPPED: "its comment period is not undone",
         UndoSkipReason.WRITE_CONFLICT: "every write attempt conflicted with another writer",
         UndoSkipReason.WRITE_REJECTED: "the mirror rejected the write",
+        UndoSkipReason.STOPPED: "the run stopped before it was written",
     }
 )
 

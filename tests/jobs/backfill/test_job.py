@@ -14,7 +14,6 @@ from tests.support.environment import (
     SMALL,
     get_commands,
     get_drift,
-    get_undo_command,
     run_expecting_failure,
 )
 from tests.support.stores import SpyStore, call_once_for
@@ -216,7 +215,7 @@ class TestParents:
         assert set(get_counts(run, "skipped").values()) == {0}
         assert (run.result.exit_code, get_commands(run)) == (
             3,
-            [SEED_COMMAND, get_undo_command(run)],
+            [SEED_COMMAND],
         )
         assert period["project"] in run.result.next_steps[0].what
         assert "commentPeriods" not in state
@@ -457,7 +456,7 @@ def test_legacy_update_is_dropped_until_project_is_seeded(cutover):
     project = cutover.get_project_row(legacy["project"])
     cutover.remove_row("projects", project["id"])
     assert (run := Backfill.run(live=True)).result.counts["updates"]["dropped"] >= 1
-    assert get_commands(run) == [SEED_COMMAND, get_undo_command(run)]
+    assert get_commands(run) == [SEED_COMMAND]
 
     cutover.add_row("projects", project)
     Backfill.run(live=True)

@@ -21,7 +21,7 @@ def run_history(days_ago, lines, **fields):
     directory, result = create_stored_run(hours_ago=24 * days_ago, lines=lines, **fields)
     history = compare_with_history(directory, result, create_findings_frame(lines))
     history.open_findings.write(directory)
-    return build_history_view(history, result)
+    return build_history_view(history, result, result.drift)
 
 
 def format_date(days_ago):

@@ -15,7 +15,6 @@ from tests.support.environment import (
     assert_converged,
     get_commands,
     get_drift,
-    get_undo_command,
     run_expecting_failure,
 )
 from tests.support.stores import SpyStore, call_once_for
@@ -124,7 +123,6 @@ def test_verify_after_concurrent_overwrite_reports_drift(environment):
     assert (run.result.exit_code, run.result.drift) == (3, 1)
     assert get_commands(run) == [
         f"opslib repair --from-run {run.result.run}",
-        get_undo_command(run),
     ]
 
 
@@ -249,7 +247,6 @@ class TestDocuments:
         assert run.result.exit_code == 3
         assert get_commands(run) == [
             f"opslib repair --id {document} --allow-widen",
-            get_undo_command(run),
         ]
 
         Repair.run(live=True, only="documents", allow_widen=True)
@@ -381,8 +378,7 @@ class TestProjects:
         ids = run.folder.path / "possible-takedowns-project.txt"
         assert environment.get_row("projects", project["id"])["read"] == ["staff"]
         assert get_commands(run) == [
-            f"opslib repush --kind project --ids-file {ids} --live --allow-widen",
-            get_undo_command(run),
+            f"opslib repush --kind project --ids-file {ids} --allow-widen",
         ]
         assert ids.read_text() == f"{project['eagleId']}\n"
 
