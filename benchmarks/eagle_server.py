@@ -7,6 +7,7 @@ POST /_limit turns on the workload's rate limit, with a new window.
 import gc
 import json
 import sys
+import time
 
 from werkzeug.wrappers import Request, Response
 
@@ -26,7 +27,8 @@ def create_counting_app(collection, workload):
         nonlocal eagle_app
         if request.path == "/_limit":
             limiter = FixedWindowLimiter() if workload["is_rate_limited"] else None
-            eagle_app = create_app(collection, limiter=limiter, latency=workload["eagle_latency"])
+            eagle_app = create_app(collection, limiter=limiter)
+            eagle_app.teardown_request(lambda _: time.sleep(workload["eagle_latency"]))
             return Response()
         if request.path == "/_stats":
             served_paths = [path for path, status in responses if status != 429]

@@ -12,15 +12,15 @@ from benchmarks.mirror import (
     build_some_stale,
     build_with_id_collision,
 )
-from opslib.sandbox.corpus import PRODUCTION
+from tests.support.large_corpus import PRODUCTION, scale_size, skew_partitions
 
 _NO_DELAYS = {"is_rate_limited": False, "eagle_latency": 0, "cosmos_latency": 0}
 WORKLOADS = {
-    "quick": Workload(PRODUCTION.scale_by(0.02)),
+    "quick": Workload(scale_size(PRODUCTION, 0.02)),
     "production": Workload(PRODUCTION),
-    "skewed": Workload(PRODUCTION.skew_partitions(), seed=2, is_rate_limited=False),
+    "skewed": Workload(skew_partitions(PRODUCTION), seed=2, is_rate_limited=False),
     "onefold": Workload(PRODUCTION, store="sqlite", **_NO_DELAYS),
-    "tenfold": Workload(PRODUCTION.scale_by(10), store="sqlite", **_NO_DELAYS),
+    "tenfold": Workload(scale_size(PRODUCTION, 10), store="sqlite", **_NO_DELAYS),
 }
 
 
@@ -51,7 +51,7 @@ START_SANDBOX = [
 ]
 WRITE_INDEX = [
     "-c",
-    "import pathlib, opslib.report.runs_index as module\nmodule.write_index(pathlib.Path('runs'))",
+    "import pathlib, opslib.report.index as module\nmodule.write_index(pathlib.Path('runs'))",
 ]
 
 

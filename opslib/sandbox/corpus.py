@@ -2,8 +2,7 @@
 
 import bisect
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+from dataclasses import asdict, dataclass
 
 from opslib.model.values import Record
 from opslib.sandbox.eagle_responses import flatten_project, is_public
@@ -33,18 +32,6 @@ class CorpusSize:
             if value < 1:
                 raise ValueError(f"A corpus needs {name} of at least 1, not {value}.")
 
-    def scale_by(self, factor: float) -> Self:
-        """Return every count times `factor`, and at least 1."""
-        return replace(self, **{key: max(1, round(n * factor)) for key, n in asdict(self).items()})
-
-    def skew_partitions(self) -> Self:
-        """Put half the documents in one project, and two fifths of the comments in one period."""
-        return replace(
-            self,
-            largest_partition=max(1, self.documents // 2),
-            largest_period=max(1, self.comments * 2 // 5),
-        )
-
 
 DEMO = CorpusSize(
     projects=12,
@@ -57,18 +44,6 @@ DEMO = CorpusSize(
     list_items=20,
     largest_partition=110,
     largest_period=130,
-)
-PRODUCTION = CorpusSize(
-    projects=390,
-    notifications=17,
-    documents=61_000,
-    periods=1_200,
-    comments=50_000,
-    updates=2_500,
-    organizations=2_000,
-    list_items=213,
-    largest_partition=2_500,
-    largest_period=5_000,
 )
 
 
@@ -115,7 +90,7 @@ def build_project_rows(records: Iterable[Record]) -> list[Record]:
     The last two carry the ids of the first two notifications, which is the id collision.
     """
     kinds = ("Project", "ProjectNotification")
-    public = [r for r in records if r["_schemaName"] in kinds and is_public(r, "october")]
+    public = [r for r in records if r["_schemaName"] in kinds and is_public(r)]
     projects = [flatten_project(r) for r in public if r["_schemaName"] == "Project"]
     colliding_notifications = [r for r in public if r["_schemaName"] == "ProjectNotification"][:2]
     rows = [

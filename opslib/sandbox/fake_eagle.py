@@ -1,212 +1,193 @@
-"""A fake of eagle-api's anonymous reads, as of January or October 2026."""
+"""A fake of eagle-api's anonymous routes, for the queries that opslib sends."""
 
 import re
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, override
+from typing import Any, NamedTuple, override
 
 from flask import Flask, Response, abort, request
 
 from opslib.common.json import encode_json
 from opslib.model.values import Record, is_object_id
 from opslib.sandbox import eagle_responses as responses
-from opslib.sandbox.eagle_responses import CHILD_DATASETS, ApiVersion
+from opslib.sandbox.eagle_responses import CHILD_DATASETS
 from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.record_collection import RecordCollection
 
 DATASETS = ("Project", "ProjectNotification", "Organization", "List", *CHILD_DATASETS)
-OCTOBER_MAX_PAGE_SIZES = dict.fromkeys(DATASETS, 1000) | {"Document": 100, "Comment": 500}
-OCTOBER_MAX_PERIODS = 20  # above this, its query parser no longer builds a list
-OCTOBER_UNPAGED_COMMENTS = 1000
+DEFAULT_PAGE_SIZE = 25
+MAX_PAGE_SIZES = dict.fromkeys(DATASETS, 1000) | {"Document": 100, "Comment": 500}
+MAX_REPEATED_VALUES = 20  # above this, the server's query parser no longer builds a list
 
 _NUMERIC_ID = re.compile(r"\d+([eE]\d+)?")
 
-type _Filters = tuple[tuple[str, frozenset[str]], ...]
+type Filters = tuple[tuple[str, frozenset[str]], ...]
 
 
 def create_app(
     collection: RecordCollection,
     *,
-    api_version: ApiVersion = "october",
     limiter: FixedWindowLimiter | None = None,
-    latency: float = 0.0,
     is_snapshot: bool = False,
 ) -> Flask:
-    """Serve `collection` under /api/public, adding `latency` seconds to every response.
+    """Serve `collection` under /api/public.
 
     With `is_snapshot`, the records are already published results, and are returned unchanged.
     """
-    app = Flask(__name__)
-    api = (_SnapshotEagleApi if is_snapshot else _FakeEagleApi)(collection, api_version)
-    for path in ("/api/public/search", "/api/search"):
-        app.add_url_rule(path, path, api.handle_search)
-    app.add_url_rule("/api/public/comment", "comment", api.handle_comments)
-    app.register_error_handler(400, lambda _: (_build_response({}), 400))
-    if limiter:
-        limiter.attach(app)
-    app.before_request(collection.refresh_records)
-
-    @app.after_request
-    def finalize_response(response: Response) -> Response:
-        time.sleep(latency)
-        response.headers["Cache-Control"] = f"max-age={60 if api_version == 'october' else 4}"
-        return response
-
-    return app
+    return (_SnapshotEagleApi if is_snapshot else FakeEagleApi)(collection).create_app(limiter)
 
 
-@dataclass(frozen=True)
-class _Query:
+class Query(NamedTuple):
     """The cache key of a result set, which all its pages share."""
 
     schema: str
-    filters: _Filters = ()
+    filters: Filters = ()
     sort_keys: tuple[str, ...] = ()
 
 
-class _FakeEagleApi:
-    def __init__(self, collection: RecordCollection, api_version: ApiVersion) -> None:
-        self._collection = collection
-        self._api_version = api_version
-        self._is_october = api_version == "october"
+class FakeEagleApi:
+    comment_fields = responses.COMMENT_FIELDS
+    cache_seconds = 60
+
+    def __init__(self, collection: RecordCollection) -> None:
+        self.collection = collection
+
+    def create_app(self, limiter: FixedWindowLimiter | None = None) -> Flask:
+        app = Flask(__name__)
+        app.get("/api/public/search")(self.handle_search)
+        app.get("/api/public/comment")(self.handle_comments)
+        app.register_error_handler(400, lambda _: (build_response({}), 400))
+        if limiter:
+            limiter.attach(app)
+        app.before_request(self.collection.refresh_records)
+
+        @app.after_request
+        def add_cache_header(response: Response) -> Response:
+            response.headers["Cache-Control"] = f"max-age={self.cache_seconds}"
+            return response
+
+        return app
 
     def handle_search(self) -> Response:
-        if request.method == "HEAD":
-            abort(405)
         dataset = request.args.get("dataset", "")
         if dataset == "Item":
-            record = self._collection.get_record(request.args.get("_id", "").lower())
-            return _build_response([record] if record and self._is_public(record) else [])
+            record = self.collection.get_record(request.args.get("_id", "").lower())
+            return build_response([record] if record and self.is_listed(record) else [])
         if dataset not in DATASETS:
             abort(400)
-        if self._is_october and dataset == "List":
-            page = matches = self._run_query(_Query("List", sort_keys=("+listOrder", "+name")))
-            has_total = True
-        else:
-            sort_keys = _get_sort_keys() + (("+_id",) if self._is_october else ())
-            matches = self._run_query(_Query(dataset, _get_search_filters(dataset), sort_keys))
-            if self._is_october and dataset == "RecentActivity":
-                matches = self._select_live(matches)  # depends on the time, so it is not cached
-            page = self._get_page(matches, dataset, default_size=25)
-            has_total = bool(page if dataset == "Document" else matches)
-        results = [self._build_result(record, total=len(matches)) for record in page]
-        meta = [{"searchResultsTotal": len(matches)}] if has_total else []
-        return _build_response([{"searchResults": results, "meta": meta}])
+        page, total = self.search_dataset(dataset)
+        results = [self.build_result(record, total) for record in page]
+        has_total = dataset == "List" or (page if dataset == "Document" else total)
+        meta = [{"searchResultsTotal": total}] if has_total else []
+        return build_response([{"searchResults": results, "meta": meta}])
 
     def handle_comments(self) -> Response:
-        fields = responses.COMMENT_FIELDS.intersection(_split_values("fields", "|"))
-        matches = self._run_query(self._build_comment_query(fields))
-        page = self._get_comment_page(matches)
-        results = page and [responses.build_comment_result(record, fields) for record in page]
-        if request.method == "HEAD" or request.args.get("count") == "true":
-            response = _build_response(results if matches else [])
-            response.headers["x-total-count"] = str(len(matches))
-            return response
-        envelope = {"_id": None, "total_items": len(matches), "results": results}
-        return _build_response([envelope] if matches else [])
-
-    def _is_public(self, record: Record) -> bool:
-        return responses.is_public(record, self._api_version)
-
-    def _select_live(self, updates: list[Record]) -> list[Record]:
-        now = datetime.now(UTC).isoformat()
-        return [update for update in updates if responses.is_live(update, now)]
-
-    def _get_private_parent_ids(self) -> frozenset[str]:
-        return self._collection.get_view(
-            "private parents", lambda: responses.find_private_parent_ids(self._collection)
-        )
-
-    def _build_result(self, record: Record, *, total: int) -> Record:
-        collection, schema = self._collection, record["_schemaName"]
-        if schema == "Project" and request.args.get("projectLegislation") == "all":
-            return responses.build_nested_project(collection, record, self._api_version)
-        result = responses.build_search_result(collection, record, self._api_version, total=total)
-        if schema in CHILD_DATASETS and request.args.get("populate") == "true":
-            return responses.populate_parent(collection, result)
-        return result
-
-    def _build_comment_query(self, fields: frozenset[str]) -> _Query:
-        is_head = request.method == "HEAD"
-        periods = _split_values("period", "|") if is_head else _get_values("period")
-        is_over_limit = self._is_october and not is_head and len(periods) > OCTOBER_MAX_PERIODS
-        filters = (("period", frozenset(() if is_over_limit else periods)),) if periods else ()
+        """Answer as the server does with `count=true`."""
+        fields = self.comment_fields.intersection(split_values("fields", "|"))
+        periods = self.get_filter_values("period")
+        filters = (("period", periods),) if "period" in request.args else ()
         # The server sorts after projecting, so it cannot sort on a field that is not requested.
-        sort_keys = tuple(key for key in _get_sort_keys() if key[1:] in fields | {"_id"})
-        tiebreak = ("+_id",) if self._is_october and _get_sort_keys() else ()
-        return _Query("Comment", filters, sort_keys + tiebreak)
+        sort_keys = tuple(key for key in self.get_sort_keys() if key[1:] in fields | {"_id"})
+        matches = self.run_query(Query("Comment", filters, sort_keys))
+        page = self.get_page(matches, "Comment")
+        response = build_response([self.build_comment(comment, fields) for comment in page])
+        response.headers["x-total-count"] = str(len(matches))
+        return response
 
-    def _get_comment_page(self, matches: list[Record]) -> list[Record] | None:
-        if "pageNum" in request.args:
-            return self._get_page(matches, "Comment", default_size=25 if self._is_october else 100)
-        return matches[:OCTOBER_UNPAGED_COMMENTS] if self._is_october else None
+    def search_dataset(self, dataset: str) -> tuple[list[Record], int]:
+        """Return the requested page and the total. List ignores filters, sorting and paging."""
+        if dataset == "List":
+            items = self.run_query(Query("List", sort_keys=("+listOrder", "+name")))
+            return items, len(items)
+        matches = self.run_query(Query(dataset, self.get_filters(dataset), self.get_sort_keys()))
+        if dataset == "RecentActivity":  # depends on the time, so it is not cached
+            matches = list(filter(self.is_update_published, matches))
+        return self.get_page(matches, dataset), len(matches)
 
-    def _get_page(self, matches: list[Record], schema: str, *, default_size: int) -> list[Record]:
-        page_number = request.args.get("pageNum", 0, type=int)
-        page_size = request.args.get("pageSize", default_size, type=int)
-        if page_number < 0 or page_size < 1:
-            abort(400)
-        if self._is_october:
-            page_size = min(page_size, OCTOBER_MAX_PAGE_SIZES[schema])
-        return matches[page_number * page_size : (page_number + 1) * page_size]
-
-    def _run_query(self, query: _Query) -> list[Record]:
-        return self._collection.get_view(
-            (type(self).__name__, self._api_version, query),
-            lambda: _sort_records(self._match_records(query), query.sort_keys),
+    def is_listed(self, record: Record) -> bool:
+        return responses.is_public(record) and not responses.has_private_parent(
+            self.collection, record
         )
 
-    def _match_records(self, query: _Query) -> list[Record]:
+    def is_update_published(self, update: Record) -> bool:
+        return responses.is_update_published(update, datetime.now(UTC).isoformat())
+
+    def build_result(self, record: Record, total: int) -> Record:
+        return responses.build_search_result(self.collection, record, total=total)
+
+    def build_comment(self, comment: Record, fields: frozenset[str]) -> Record:
+        return responses.build_comment_result(comment, fields)
+
+    def get_filters(self, dataset: str) -> Filters:
+        filters = []
+        if "and[_id]" in request.args:  # the server converts an id that parses as a number
+            ids = self.get_filter_values("and[_id]")
+            filters.append(("_id", ids - set(filter(_NUMERIC_ID.fullmatch, ids))))
+        if dataset in CHILD_DATASETS and (parent_ids := self.get_filter_values("project")):
+            if not all(map(is_object_id, parent_ids)):
+                abort(400)
+            filters.append(("project", parent_ids))
+        return tuple(filters)
+
+    def get_filter_values(self, name: str) -> frozenset[str]:
+        values = request.args.getlist(name)
+        return frozenset(values if len(values) <= MAX_REPEATED_VALUES else ())
+
+    def get_sort_keys(self) -> tuple[str, ...]:
+        return (*split_values("sortBy", ","), "+_id")
+
+    def get_page(self, matches: list[Record], schema: str) -> list[Record]:
+        return select_page(matches, DEFAULT_PAGE_SIZE, max_size=MAX_PAGE_SIZES[schema])
+
+    def run_query(self, query: Query) -> list[Record]:
+        return self.collection.get_view(
+            (type(self), query), lambda: _sort_records(self._match_records(query), query.sort_keys)
+        )
+
+    def _match_records(self, query: Query) -> list[Record]:
         if query.filters:
-            records = self._collection.find_records(query.schema, *query.filters[0])
+            records = self.collection.find_records(query.schema, *query.filters[0])
         else:
-            records = self._collection.list_records(query.schema)
+            records = self.collection.list_records(query.schema)
         for field, ids in query.filters[1:]:
             records = [r for r in records if type(r.get(field)) is str and r[field] in ids]
-        if self._is_october and query.schema in CHILD_DATASETS:
-            private_ids = self._get_private_parent_ids()
-            records = [r for r in records if str(r.get("project")).lower() not in private_ids]
-        return [record for record in records if self._is_public(record)]
+        return list(filter(self.is_listed, records))
 
 
-class _SnapshotEagleApi(_FakeEagleApi):
+class _SnapshotEagleApi(FakeEagleApi):
     """The real source already applied its visibility rules, which may be another version's."""
 
     @override
-    def _is_public(self, record: Record) -> bool:
+    def is_listed(self, record: Record) -> bool:
         return True
 
     @override
-    def _select_live(self, updates: list[Record]) -> list[Record]:
-        return updates
+    def is_update_published(self, update: Record) -> bool:
+        return True
 
     @override
-    def _get_private_parent_ids(self) -> frozenset[str]:
-        return frozenset()
-
-    @override
-    def _build_result(self, record: Record, *, total: int) -> Record:
+    def build_result(self, record: Record, total: int) -> Record:
         if record["_schemaName"] == "Project":  # search results for projects have no schema name
-            return {field: value for field, value in record.items() if field != "_schemaName"}
+            return responses.omit_fields(record, ("_schemaName",))
         return record
 
 
-def _get_search_filters(dataset: str) -> _Filters:
-    """Only `_id` and `project` are filterable. Any other `and[...]` matches nothing."""
-    filters = []
-    for name in filter(lambda name: name.startswith("and["), request.args):
-        field = name.removeprefix("and[").removesuffix("]")
-        values = _get_values(name) if field in ("_id", "project") else []
-        if field == "_id":  # the server converts an id that parses as a number
-            values = [value for value in values if not _NUMERIC_ID.fullmatch(value)]
-        filters.append((field, frozenset(values)))
-    if dataset in CHILD_DATASETS and (parent_ids := _get_values("project")):
-        if not all(map(is_object_id, parent_ids)):
-            abort(400)
-        filters.append(("project", frozenset(parent_ids)))
-    return tuple(filters)
+def select_page(matches: list[Record], default_size: int, *, max_size: int) -> list[Record]:
+    """Return the page that the request's `pageNum` and `pageSize` select."""
+    page_number = request.args.get("pageNum", 0, type=int)
+    page_size = min(request.args.get("pageSize", default_size, type=int), max_size)
+    if page_number < 0 or page_size < 1:
+        abort(400)
+    return matches[page_number * page_size : (page_number + 1) * page_size]
+
+
+def split_values(name: str, separator: str) -> list[str]:
+    """Return the parts of every value of the request's parameter `name`."""
+    return [part for value in request.args.getlist(name) for part in value.split(separator) if part]
+
+
+def build_response(body: object) -> Response:
+    return Response(encode_json(body), mimetype="application/json")
 
 
 def _sort_records(records: list[Record], sort_keys: Sequence[str]) -> list[Record]:
@@ -224,19 +205,3 @@ def _sort_by_field(records: list[Record], field: str, *, descending: bool) -> No
         return (1, value) if isinstance(value, int | float) else (2, str(value))
 
     records.sort(key=get_rank, reverse=descending)
-
-
-def _get_sort_keys() -> tuple[str, ...]:
-    return tuple(_split_values("sortBy", ","))
-
-
-def _get_values(name: str) -> list[str]:
-    return [value for value in request.args.getlist(name) if value]
-
-
-def _split_values(name: str, separator: str) -> list[str]:
-    return [part for value in _get_values(name) for part in value.split(separator) if part]
-
-
-def _build_response(body: object) -> Response:
-    return Response(encode_json(body), mimetype="application/json")

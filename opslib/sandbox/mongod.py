@@ -61,13 +61,6 @@ class MongoBackedCollection(RecordCollection):
                 document = convert_to_bson(record)
                 self._collection.replace_one({"_id": document["_id"]}, document, upsert=True)
 
-    def delete_record(self, record_id: str) -> None:
-        with self._lock:
-            self.refresh_records()
-            super().delete_record(record_id)
-            if self._collection is not None:
-                self._collection.delete_one({"_id": ObjectId(record_id)})
-
 
 def _get_version(collection: Collection[Record]) -> object:
     """Return a value that every write changes. A standalone mongod has no change stream."""

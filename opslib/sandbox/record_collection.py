@@ -49,12 +49,6 @@ class RecordCollection:
             self.refresh_records()
             self.put_record(self._records[record_id] | fields)
 
-    def delete_record(self, record_id: str) -> None:
-        """Remove a record. Raises KeyError if there is none."""
-        with self._lock:
-            del self._records[record_id]
-            self._views.clear()
-
     def find_records(self, schema_name: str, field: str, ids: Iterable[str]) -> list[Record]:
         """Return the records of one schema whose `field` is one of the ObjectIds in `ids`."""
         index = self.get_view(

@@ -91,12 +91,7 @@ def load_rows(store: Store, rows: Iterable[tuple[str, Row]]) -> None:
 
 def _list_published(collection: RecordCollection, kind: Kind) -> Iterator[Record]:
     """Return a kind's records as the public API returns them."""
-    records = [
-        r for r in collection.list_records(kind.dataset or "Comment") if is_public(r, "october")
-    ]
+    records = [r for r in collection.list_records(kind.dataset or "Comment") if is_public(r)]
     if kind.dataset:
-        return (
-            build_search_result(collection, record, "october", total=len(records))
-            for record in records
-        )
+        return (build_search_result(collection, record, total=len(records)) for record in records)
     return (build_comment_result(record, COMMENT_FIELDS) for record in records)

@@ -8,10 +8,10 @@ from opslib.common.clock import Clock
 from opslib.eagle.api.source import ApiSource
 from opslib.eagle.source import RecordBatch
 from opslib.model.kinds import COMMENTS, KINDS
-from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.record_collection import RecordCollection
 from opslib.settings import EagleSettings
+from tests.support.eagle_versions import create_app
 from tests.support.servers.faults import run_fault_proxy
 from tests.support.servers.mongo import create_scratch_collection
 from tests.support.servers.wsgi import serve_on_pooled_server

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opslib.sandbox.corpus import DEMO, PRODUCTION, CorpusSize, build_project_rows, generate_corpus
+from opslib.sandbox.corpus import DEMO, CorpusSize, build_project_rows, generate_corpus
+from tests.support.large_corpus import PRODUCTION, scale_size, skew_partitions
 
 SCHEMAS = {
     "projects": "Project",
@@ -66,8 +67,8 @@ def test_generate_corpus_records_are_json_with_past_dates():
 @pytest.mark.parametrize(
     ("corpus_size", "partition", "period"),
     [
-        (PRODUCTION.scale_by(0.1), 250, 500),
-        (PRODUCTION.skew_partitions().scale_by(0.1), 3050, 2000),
+        (scale_size(PRODUCTION, 0.1), 250, 500),
+        (scale_size(skew_partitions(PRODUCTION), 0.1), 3050, 2000),
     ],
 )
 def test_generate_corpus_skew_matches_largest_sizes(corpus_size, partition, period):

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from opslib.sandbox.corpus import DEMO, generate_corpus
-from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.record_collection import RecordCollection, TextId
+from opslib.sandbox.record_collection import TextId
+from tests.support.eagle_collection import EditableCollection
+from tests.support.eagle_versions import create_app
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXCHANGES = json.loads((FIXTURES / "exchanges.json").read_text())
@@ -25,7 +26,7 @@ def convert_extended_json(value):
 @pytest.fixture
 def collection():
     lines = (FIXTURES / "corpus.jsonl").read_text().splitlines()
-    return RecordCollection(json.loads(line, object_hook=convert_extended_json) for line in lines)
+    return EditableCollection(json.loads(line, object_hook=convert_extended_json) for line in lines)
 
 
 def search_dataset(collection, dataset, query="", api_version="october"):
@@ -80,7 +81,7 @@ def test_search_october_withholds_notified_at(collection):
 
 
 def test_search_october_clamps_page_size():
-    collection = RecordCollection(
+    collection = EditableCollection(
         generate_corpus(replace(DEMO, organizations=1100, comments=800, largest_period=600))
     )
     periods = "&".join(f"period={p['_id']}" for p in collection.list_records("CommentPeriod"))
@@ -118,8 +119,8 @@ def test_comments_sort_only_on_requested_fields(collection, fields, order):
     assert get_serial_numbers(get_comments(collection, query).json) == order
 
 
-def test_search_parent_filters_combine_with_ids(collection):
-    parents = f"and[project]={PROJECT}&and[project]={NOTIFICATION}"
+def test_search_parent_filter_combines_with_ids(collection):
+    parents = f"project={PROJECT}&project={NOTIFICATION}"
     assert get_serial_numbers(search_dataset(collection, "CommentPeriod", parents)) == [1, 2, 5]
     assert get_serial_numbers(
         search_dataset(collection, "CommentPeriod", f"{parents}&and[_id]={PERIOD}")

@@ -7,9 +7,9 @@ from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.demi.store import open_store
 from opslib.sandbox.corpus import generate_corpus
-from opslib.sandbox.fake_eagle import create_app
-from opslib.sandbox.record_collection import RecordCollection
 from opslib.settings import MirrorSettings
+from tests.support.eagle_collection import EditableCollection
+from tests.support.eagle_versions import create_app
 from tests.support.environment import SMALL, SyncEnvironment
 from tests.support.fake_webhook import serve_webhook
 from tests.support.forked_kernel import ForkedKernel
@@ -28,7 +28,7 @@ def create_environment(request, monkeypatch, tmp_path):
 
         def create(store="sqlite", *, shape=SMALL, seed=0, prepare=None, **server):
             records, requests = generate_corpus(shape, seed), []
-            data = RecordCollection(records)
+            data = EditableCollection(records)
             app = create_app(data, **server)
             app.before_request(lambda: requests.append(http_request.full_path))
             if prepare:
