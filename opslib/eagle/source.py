@@ -6,29 +6,19 @@ from typing import Literal, Protocol
 
 from opslib.common.clock import Clock
 from opslib.model.findings import AbsenceReason
-from opslib.model.kinds import COMMENTS, ORGANIZATIONS, UPDATES, Kind
+from opslib.model.kinds import UPDATES, Kind
 from opslib.model.values import Record, is_object_id
+from opslib.rules.mappings import map_images
 from opslib.settings import EagleSettings, get_source_settings_type
 lazy from opslib.eagle.api.source import ApiSource
 lazy from opslib.eagle.mongo.source import MongoSource
 
 COMMENT_FIELDS = (
     *("author", "comment", "commentId", "dateAdded", "datePosted", "dateUpdated", "documents"),
-    *("eaoStatus", "isAnonymous", "location", "period", "proponentStatus", "submittedCAC"),
+    *("isAnonymous", "location", "period", "proponentStatus", "submittedCAC"),
     "valuedComponents",
 )
 """The comment fields that a source requests, besides `_id` and `read`. None is a staff note."""
-
-WITHHELD_FIELDS: Mapping[str, frozenset[str]] = frozendict(
-    {
-        ORGANIZATIONS.name: frozenset({"address1", "address2", "description", "postal"}),
-        UPDATES.name: frozenset({"_addedBy", "_updatedBy", "notifiedAt"}),
-        COMMENTS.name: frozenset(
-            {"eaoNotes", "proponentNotes", "publishedNotes", "rejectedNotes", "rejectedReason"}
-        ),
-    }
-)
-"""By kind name: the stored fields that no source returns."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +72,8 @@ class Source(Protocol):
 
         Each of `parent_keys` that is an ObjectId is reported once, as completed or as failed.
         Without `parent_keys`, comments are those of the published periods. Any other incomplete
-        read raises ReadError.
+        read raises ReadError. eagle-api lists no Update image, so a scan has only those that a
+        published Update names.
         """
 
     def get_records(
@@ -92,11 +83,12 @@ class Source(Protocol):
 
         The values are the parent keys under which each record is expected, and may be empty.
         A record under another parent is found too; a comment only if that period is published.
+        An Update image is returned if eagle-api serves it by id, even if no Update names it.
         A key that is in no batch's `records` or `unknown_keys` is not published.
         """
 
     def count_records(self, kind: Kind) -> int:
-        """Return the number of records that `scan_records(kind)` would yield."""
+        """Return the number of records that `scan_records(kind)` yields, less Update images."""
 
     def get_absence_reasons(
         self,
@@ -114,6 +106,9 @@ class Source(Protocol):
     def get_clock_offset(self) -> float:
         """Return the server's time minus the time of the source's `Clock`, in seconds."""
 
+    def verify_identity(self) -> None:
+        """Raise UsageError if the server is no longer the one that `info.identity` names."""
+
     def close(self) -> None: ...
 
 
@@ -121,6 +116,22 @@ def remove_anonymous_author(comment: Record) -> None:
     """Delete `author` unless `isAnonymous` is exactly false: DEMI's default is anonymous."""
     if comment.get("isAnonymous") is not False:
         comment.pop("author", None)
+
+
+def is_update_image(document: Record) -> bool:
+    """Return whether search omits this document as an Update's image. Search ignores case."""
+    return str(document.get("documentSource")).upper() == "UPDATE"
+
+
+def scan_image_ids(source: Source) -> set[str]:
+    """Return the ids of the documents that the published Updates name as their images."""
+    updates = (update for batch in source.scan_records(UPDATES) for update in batch.records)
+    return normalize_keys(
+        image["document"]
+        for fields in map(map_images, updates)
+        for image in (fields["featuredImage"], *fields["images"])
+        if image
+    )
 
 
 def normalize_keys(keys: Iterable[str | None]) -> set[str]:

@@ -26,11 +26,12 @@ class CorpusSize:
     list_items: int
     largest_partition: int  # documents under one project
     largest_period: int  # comments in one period; a quarter of the periods have none
+    update_images: int = 0  # in addition to `documents`
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value < 1:
-                raise ValueError(f"A corpus needs {name} of at least 1, not {value}.")
+            if value < (minimum := 0 if name == "update_images" else 1):
+                raise ValueError(f"A corpus needs {name} of at least {minimum}, not {value}.")
 
 
 DEMO = CorpusSize(
@@ -44,6 +45,7 @@ DEMO = CorpusSize(
     list_items=20,
     largest_partition=110,
     largest_period=130,
+    update_images=4,
 )
 
 
@@ -69,6 +71,11 @@ def generate_corpus(corpus_size: CorpusSize, seed: int = 0) -> list[Record]:
         )
         for number in range(corpus_size.updates)
     ]
+    unpublished = _generate_unpublished(factory, corpus_size, projects, periods)
+    # Generated last, so that their count changes no other id. Inserted in the middle, so that the
+    # first and the last documents are ones that search lists.
+    middle = len(documents) // 2
+    documents[middle:middle] = _attach_update_images(factory, corpus_size.update_images, updates)
     published = [
         lists,
         organizations,
@@ -79,7 +86,6 @@ def generate_corpus(corpus_size: CorpusSize, seed: int = 0) -> list[Record]:
         comments,
         updates,
     ]
-    unpublished = _generate_unpublished(factory, corpus_size, projects, periods)
     return [record for kind in (*published, unpublished) for record in kind]
 
 
@@ -95,7 +101,7 @@ def build_project_rows(records: Iterable[Record]) -> list[Record]:
     colliding_notifications = [r for r in public if r["_schemaName"] == "ProjectNotification"][:2]
     rows = [
         _build_project_row(
-            None if number % 8 == 7 else number + 1, eagle["name"], eagle["_id"], eagle
+            None if number % 8 == 7 else number + 1, eagle.get("name", ""), eagle["_id"], eagle
         )
         for number, eagle in enumerate(projects)
     ]
@@ -171,6 +177,23 @@ def _generate_comments(
     factory.random.shuffle(sizes)
     for period, size in zip(periods, [first_count, *sizes], strict=True):
         yield from (factory.create_comment(period, number) for number in range(size))
+
+
+def _attach_update_images(
+    factory: RecordFactory, image_count: int, updates: list[Record]
+) -> list[Record]:
+    """Return new images, which the Updates now name: each has a featured one and then a second."""
+    candidates = [update for update in updates if update["project"] and "status" in update]
+    images = []
+    for number in range(image_count):
+        update = candidates[number // 2 % len(candidates)]
+        images.append(factory.create_update_image(update, number))
+        reference = {"document": images[-1]["_id"], "alt": f"Site photograph {number + 1}"}
+        if "featuredImage" in update:
+            update.setdefault("images", []).append(reference)
+        else:
+            update["featuredImage"] = reference
+    return images
 
 
 def _generate_unpublished(

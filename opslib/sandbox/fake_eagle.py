@@ -1,4 +1,4 @@
-"""A fake of eagle-api's anonymous routes, for the queries that opslib sends."""
+"""A fake of eagle-api's anonymous routes as of December 2026, for the queries that opslib sends."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, override
 from flask import Flask, Response, abort, request
 
 from opslib.common.json import encode_json
-from opslib.model.values import Record, is_object_id
+from opslib.model.values import Record, coerce_list, is_object_id
 from opslib.sandbox import eagle_responses as responses
 from opslib.sandbox.eagle_responses import CHILD_DATASETS
 from opslib.sandbox.rate_limit import FixedWindowLimiter
@@ -56,6 +56,7 @@ class FakeEagleApi:
         app = Flask(__name__)
         app.get("/api/public/search")(self.handle_search)
         app.get("/api/public/comment")(self.handle_comments)
+        app.get("/api/public/document")(self.handle_documents)
         app.register_error_handler(400, lambda _: (build_response({}), 400))
         if limiter:
             limiter.attach(app)
@@ -72,7 +73,9 @@ class FakeEagleApi:
         dataset = request.args.get("dataset", "")
         if dataset == "Item":
             record = self.collection.get_record(request.args.get("_id", "").lower())
-            return build_response([record] if record and self.is_listed(record) else [])
+            if record and self.is_served_by_id(record, request.args.get("_schemaName")):
+                return build_response([self.build_item(record)])
+            return build_response([])
         if dataset not in DATASETS:
             abort(400)
         page, total = self.search_dataset(dataset)
@@ -94,6 +97,13 @@ class FakeEagleApi:
         response.headers["x-total-count"] = str(len(matches))
         return response
 
+    def handle_documents(self) -> Response:
+        """Answer `docIds`. Unlike search, this route includes Update images."""
+        fields = split_values("fields", "|")
+        documents = self.collection.find_records("Document", "_id", split_values("docIds", "|"))
+        served = (record for record in documents if self.is_served_by_id(record, "Document"))
+        return build_response([responses.select_requested_fields(r, fields) for r in served])
+
     def search_dataset(self, dataset: str) -> tuple[list[Record], int]:
         """Return the requested page and the total. List ignores filters, sorting and paging."""
         if dataset == "List":
@@ -105,15 +115,33 @@ class FakeEagleApi:
         return self.get_page(matches, dataset), len(matches)
 
     def is_listed(self, record: Record) -> bool:
-        return responses.is_public(record) and not responses.has_private_parent(
-            self.collection, record
+        return (
+            responses.is_public(record)
+            and not responses.is_update_image(record)
+            and self.passes_parent_gate(record)
         )
+
+    def is_served_by_id(self, record: Record, schema: str | None) -> bool:
+        """A lookup by id ignores `isDeleted`, and has no collation, so letter case matters."""
+        if record["_schemaName"] != schema or "public" not in coerce_list(record.get("read")):
+            return False
+        if schema == "RecentActivity" and not (
+            self.is_update_published(record) and record.get("status") in (None, "published")
+        ):
+            return False
+        return self.passes_parent_gate(record)
+
+    def passes_parent_gate(self, record: Record) -> bool:
+        return responses.passes_parent_gate(self.collection, record)
 
     def is_update_published(self, update: Record) -> bool:
         return responses.is_update_published(update, datetime.now(UTC).isoformat())
 
     def build_result(self, record: Record, total: int) -> Record:
         return responses.build_search_result(self.collection, record, total=total)
+
+    def build_item(self, record: Record) -> Record:
+        return responses.build_item_result(record)
 
     def build_comment(self, comment: Record, fields: frozenset[str]) -> Record:
         return responses.build_comment_result(comment, fields)
@@ -160,6 +188,10 @@ class _SnapshotEagleApi(FakeEagleApi):
     @override
     def is_listed(self, record: Record) -> bool:
         return True
+
+    @override
+    def is_served_by_id(self, record: Record, schema: str | None) -> bool:
+        return bool(record["_schemaName"] == schema)
 
     @override
     def is_update_published(self, update: Record) -> bool:

@@ -19,7 +19,7 @@ from opslib.eagle.mongo.bson_json import convert_to_json
 from opslib.eagle.mongo.repository import COLLECTION
 from opslib.errors import OpsError
 from opslib.model.values import Record, is_object_id
-from opslib.sandbox.record_collection import RecordCollection, TextId
+from opslib.sandbox.record_collection import RecordCollection, StoredText
 
 START_TIMEOUT_SECONDS = 60
 _ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
@@ -70,13 +70,13 @@ def _get_version(collection: Collection[Record]) -> object:
 
 
 @contextmanager
-def run_mongod(program: str | Path) -> Iterator[str]:
-    """Start the mongod at `program`, and yield its URI once it listens."""
+def run_mongod(program: str | Path, *options: str | Path) -> Iterator[str]:
+    """Start the mongod at `program`, with more `options`, and yield its URI once it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="opslib-mongod-") as directory:
         log_path = Path(directory, "mongod.log")
-        command = [str(program), "--dbpath", directory, "--bind_ip", "127.0.0.1"]
+        command = [program, *options, "--dbpath", directory, "--bind_ip", "127.0.0.1"]
         command += ["--port", str(port), "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"]
         with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:
@@ -96,7 +96,7 @@ def convert_to_bson(value: Any) -> Any:
         return {key: convert_to_bson(item) for key, item in value.items()}
     if isinstance(value, list):
         return [convert_to_bson(item) for item in value]
-    if isinstance(value, TextId):
+    if isinstance(value, StoredText):
         return str(value)
     if isinstance(value, str) and _ISO_TIMESTAMP.fullmatch(value):
         return datetime.fromisoformat(value)
@@ -104,13 +104,14 @@ def convert_to_bson(value: Any) -> Any:
 
 
 def convert_from_bson(value: Any) -> Any:
-    """Return a stored value as JSON, in which an id that is stored as text is a `TextId`."""
+    """Return a stored value as JSON, in which an id or date stored as text is a `StoredText`."""
     match value:
         case dict():
             return {key: convert_from_bson(item) for key, item in value.items()}
         case list():
             return [convert_from_bson(item) for item in value]
         case str():
-            return TextId(value) if is_object_id(value) else value
+            is_ambiguous = is_object_id(value) or _ISO_TIMESTAMP.fullmatch(value)
+            return StoredText(value) if is_ambiguous else value
         case _:
             return convert_to_json(value)

@@ -11,8 +11,8 @@ from opslib.model.values import Record
 MAX_CACHED_VIEWS = 64
 
 
-class TextId(str):
-    """A reference that MongoDB stores as text. A filter on an ObjectId does not match it."""
+class StoredText(str):
+    """An id or a date that MongoDB stores as text. A filter on its usual type misses it."""
 
     __slots__ = ()
 

@@ -174,6 +174,22 @@ class RecordFactory:
             **self._generate_dates("dateUploaded", "datePosted", "_updatedDate"),
         )
 
+    def create_update_image(self, update: Record, number: int) -> Record:
+        file_name = f"site-{number + 1}.png"
+        return self._create_record(
+            "Document",
+            project=update["project"],
+            displayName=file_name,
+            documentFileName=file_name,
+            internalURL=f"synthetic/{update['project']}/{file_name}",
+            internalExt="png",
+            internalMime="image/png",
+            internalSize=str(self.random.getrandbits(20)),
+            documentSource="UPDATE",
+            eaoStatus="Published",
+            **self._generate_dates("dateUploaded", "datePosted", "_updatedDate"),
+        )
+
     def create_period(self, parent: Record) -> Record:
         topic = self.random.choice(TOPICS)
         return self._create_record(

@@ -43,6 +43,15 @@ def build_comments(sizes):
     ]
 
 
+def add_periods(comments):
+    """Return `comments` and their periods, without which eagle-api lists no comment."""
+    periods = (
+        {"_id": period_id, "_schemaName": "CommentPeriod", "read": ["public"]}
+        for period_id in dict.fromkeys(comment["period"] for comment in comments)
+    )
+    return [*periods, *comments]
+
+
 def get_ids(records):
     return sorted(record["_id"] for record in records)
 

@@ -7,6 +7,7 @@ import pytest
 
 from opslib.errors import ReadError, ThrottledError
 from tests.eagle.fixtures import (
+    add_periods,
     build_comments,
     build_period_id,
     build_records,
@@ -34,7 +35,7 @@ def test_transient_fault_retries_only_its_page(serve_records, name):
     source, proxy = serve_records(DOCUMENTS)
     proxy.add_fault(faults.EAGLE[name], when=is_second_page, times=2)
     assert get_ids(scan_dataset(source, "Document")) == get_ids(DOCUMENTS)
-    assert len(proxy.requests) == 3 + 2
+    assert len(proxy.requests) == 3 + 2 + 1  # the pages, the retries, and Updates for their images
 
 
 @pytest.mark.parametrize("name", faults.EAGLE)
@@ -79,7 +80,7 @@ def test_repeated_first_page_raises(serve_records):
     ],
 )
 def test_comments_without_valid_total_fail_their_period(serve_records, fault, cause):
-    source, proxy = serve_records(build_comments([2]))
+    source, proxy = serve_records(add_periods(build_comments([2])))
     proxy.add_fault(fault, times=ALWAYS)
     actual = scan_comments(source, 1)
     assert actual.completed_parents == actual.records == []
@@ -118,7 +119,7 @@ def test_client_error_or_redirect_is_neither_retried_nor_followed(serve_records,
 )
 def test_throttled_request_waits_five_times_and_logs_each(serve_records, headers, waits, caplog):
     clock = FakeClock()
-    source, proxy = serve_records(build_comments([1, 1]), clock=clock)
+    source, proxy = serve_records(add_periods(build_comments([1, 1])), clock=clock)
     proxy.add_fault(return_status(429, headers), times=ALWAYS)
     with capture_logs(caplog), pytest.raises(ThrottledError, match="after 5 waits"):
         scan_comments(source, 2)
@@ -144,7 +145,7 @@ def test_compressed_body_is_read_only_when_complete(serve_records, is_complete):
     source, proxy = serve_records(DOCUMENTS)
     proxy.add_fault(compress_body, when=is_second_page)
     assert get_ids(scan_dataset(source, "Document")) == get_ids(DOCUMENTS)
-    assert len(proxy.requests) == (3 if is_complete else 4)
+    assert len(proxy.requests) == (3 if is_complete else 4) + 1  # and one for the Updates
 
 
 def test_error_message_omits_response_body(serve_records):

@@ -1,4 +1,4 @@
-"""ApiSource over HTTP, against both versions of the fake eagle-api."""
+"""ApiSource over HTTP, against each version of the fake eagle-api."""
 
 import threading
 import time
@@ -13,8 +13,9 @@ from opslib.errors import ReadError
 from opslib.model.kinds import COMMENTS
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.record_collection import TextId
+from opslib.sandbox.record_collection import StoredText
 from tests.eagle.fixtures import (
+    add_periods,
     build_comments,
     build_id,
     build_period_id,
@@ -27,14 +28,14 @@ from tests.eagle.fixtures import (
 )
 from tests.support.servers.faults import ALWAYS, add_headers, return_status, rewrite_body
 
-both_versions = pytest.mark.parametrize("api_version", ["january", "october"])
+each_version = pytest.mark.parametrize("api_version", ["january", "october", "december"])
 
 
 def get_parameter_values(proxy, name):
     return [request.url.params.get_list(name) for request in proxy.requests]
 
 
-@both_versions
+@each_version
 def test_scan_returns_published_corpus(serve_records, api_version):
     corpus = list(generate_corpus(DEMO))
     source, _ = serve_records(corpus, api_version=api_version)
@@ -60,11 +61,11 @@ def test_scan_returns_published_corpus(serve_records, api_version):
         ("january", "Document", 0, 1),
         ("january", "Document", 1000, 1),
         ("january", "Document", 2500, 3),
-        ("october", "Document", 100, 1),
-        ("october", "Document", 101, 2),
-        ("october", "Document", 1000, 10),
-        ("october", "Organization", 2500, 3),
-        ("october", "List", 1200, 1),
+        ("december", "Document", 100, 1),
+        ("december", "Document", 101, 2),
+        ("december", "Document", 1000, 10),
+        ("december", "Organization", 2500, 3),
+        ("december", "List", 1200, 1),
     ],
 )
 def test_scan_uses_largest_pages_and_stops_at_total(
@@ -73,10 +74,12 @@ def test_scan_uses_largest_pages_and_stops_at_total(
     published = build_records(dataset, count)
     source, proxy = serve_records(published[::-1], api_version=api_version)
     assert get_ids(scan_dataset(source, dataset)) == get_ids(published)
-    assert get_parameter_values(proxy, "sortBy") == [["+_id"]] * requests
+    datasets = [[dataset]] * requests + [["RecentActivity"]] * (dataset == "Document")
+    assert get_parameter_values(proxy, "dataset") == datasets
+    assert get_parameter_values(proxy, "sortBy") == [["+_id"]] * len(datasets)
 
 
-@both_versions
+@each_version
 def test_scan_with_parent_key_returns_its_children(serve_records, api_version):
     published = build_records("Document", 5, project=build_id(1, "cc"))
     published[3]["project"] = build_id(2, "cc")
@@ -91,7 +94,7 @@ def get_by_id(source, dataset, requested_ids, parent=None):
     return get_ids(merge_batches(source.get_records(get_kind(dataset), hints)).records)
 
 
-@both_versions
+@each_version
 @pytest.mark.parametrize("dataset", ["Document", "List"])
 def test_get_records_requests_20_ids_at_a_time(serve_records, api_version, dataset):
     published = build_records(dataset, 60)
@@ -99,7 +102,9 @@ def test_get_records_requests_20_ids_at_a_time(serve_records, api_version, datas
     source, proxy = serve_records(published, api_version=api_version)
     requested_ids = [*map(build_id, range(44)), build_id(999), "351", "a&dataset=User"]
     assert get_by_id(source, dataset, requested_ids) == [build_id(n) for n in range(44) if n != 7]
-    assert sorted(map(len, get_parameter_values(proxy, "and[_id]"))) == [5, 20, 20]
+    assert sorted(map(len, get_parameter_values(proxy, "and[_id]")[:3])) == [5, 20, 20]
+    image_lookups = [[f"{build_id(7)}|{build_id(999)}"]] * (dataset == "Document")
+    assert get_parameter_values(proxy, "docIds")[3:] == image_lookups
 
 
 def test_get_records_rescans_when_cheaper(serve_records):
@@ -111,7 +116,7 @@ def test_get_records_rescans_when_cheaper(serve_records):
     assert len(proxy.requests) == 2
 
 
-@both_versions
+@each_version
 @pytest.mark.parametrize("number_like", ["1" * 24, "58851197e123456789012345"])
 @pytest.mark.parametrize(
     "parent", [None, build_id(1, "cc"), build_id(2, "cc")], ids=["", "here", "moved"]
@@ -124,10 +129,10 @@ def test_get_records_finds_number_like_id(serve_records, api_version, number_lik
     assert get_by_id(source, "Document", requested_ids, parent=parent) == requested_ids
 
 
-@both_versions
+@each_version
 def test_scan_comments_requests_20_periods_and_500_per_page(serve_records, api_version):
     published = build_comments([700, 0, *[3] * 43])
-    source, proxy = serve_records(published, api_version=api_version)
+    source, proxy = serve_records(add_periods(published), api_version=api_version)
     batches = list(
         source.scan_records(COMMENTS, parent_keys=[build_period_id(n) for n in range(45)])
     )
@@ -138,7 +143,7 @@ def test_scan_comments_requests_20_periods_and_500_per_page(serve_records, api_v
 
 
 def test_scan_comments_without_periods_sends_no_request(serve_records):
-    source, proxy = serve_records(build_comments([2]))
+    source, proxy = serve_records(add_periods(build_comments([2])))
     assert (
         list(source.scan_records(COMMENTS, parent_keys=[]))
         == list(source.scan_records(COMMENTS, parent_keys=["", "351"]))
@@ -147,12 +152,14 @@ def test_scan_comments_without_periods_sends_no_request(serve_records):
     )
 
 
-@both_versions
+@each_version
 def test_scan_comments_omits_staff_notes_and_anonymous_authors(serve_records, api_version):
     flags = [{"isAnonymous": False}, {"isAnonymous": True}, {}]
     private = {"author": "An Author", "eaoNotes": "internal", "rejectedNotes": "internal"}
     published = [c | private | flag for c, flag in zip(build_comments([3]), flags, strict=True)]
-    actual = scan_comments(serve_records(published, api_version=api_version)[0], 1).records
+    actual = scan_comments(
+        serve_records(add_periods(published), api_version=api_version)[0], 1
+    ).records
     assert [record.get("author") for record in actual] == ["An Author", None, None]
     assert "internal" not in str(actual)
 
@@ -183,7 +190,7 @@ def is_repeated(request):
 )
 def test_scan_comments_detects_ignored_repeated_periods_once(serve_records, server):
     published = build_comments([2] * 45)
-    source, proxy = serve_records(published)
+    source, proxy = serve_records(add_periods(published))
     rule = proxy.add_fault(server, when=is_repeated, times=ALWAYS)
     actual = scan_comments(source, 45)
     assert (get_ids(actual.records), len(actual.completed_parents), rule.hits) == (
@@ -200,27 +207,27 @@ def test_scan_comments_detects_ignored_repeated_periods_once(serve_records, serv
 )
 def test_scan_comments_falls_back_to_single_periods(serve_records, server):
     published = build_comments([2] * 25)
-    source, proxy = serve_records(published)
+    source, proxy = serve_records(add_periods(published))
     proxy.add_fault(server, when=is_repeated, times=ALWAYS)
     assert get_ids(scan_comments(source, 25).records) == get_ids(published)
 
 
 def test_scan_comments_does_not_trust_empty_batches(serve_records):
     published = build_comments([0] * 20 + [2] * 20)
-    source, proxy = serve_records(published)
+    source, proxy = serve_records(add_periods(published))
     proxy.add_fault(rewrite_periods(lambda periods: ["none"]), when=is_repeated, times=ALWAYS)
     assert get_ids(scan_comments(source, 40).records) == get_ids(published)
 
 
 def test_scan_comments_empty_batch_costs_one_request_once_trusted(serve_records):
-    source, proxy = serve_records(build_comments([1, 1]))
+    source, proxy = serve_records(add_periods(build_comments([1, 1])))
     assert len(scan_comments(source, 60).completed_parents) == 60
     assert len(proxy.requests) == 3
 
 
 def test_scan_comments_failing_period_does_not_affect_others(serve_records):
     published = build_comments([2] * 20)
-    source, proxy = serve_records(published)
+    source, proxy = serve_records(add_periods(published))
     proxy.add_fault(
         return_status(500),
         when=lambda request: build_period_id(0) in str(request.url),
@@ -234,7 +241,7 @@ def test_scan_comments_failing_period_does_not_affect_others(serve_records):
 
 
 def test_scan_comments_partly_read_period_returns_no_comments(serve_records):
-    source, proxy = serve_records(build_comments([600]))
+    source, proxy = serve_records(add_periods(build_comments([600])))
     proxy.add_fault(return_status(500), after=1, times=ALWAYS)
     actual = scan_comments(source, 1)
     assert (actual.records, actual.completed_parents, list(actual.failed_parents)) == (
@@ -245,7 +252,7 @@ def test_scan_comments_partly_read_period_returns_no_comments(serve_records):
 
 
 def test_scan_comments_during_outage_raises_after_five_periods(serve_records):
-    source, proxy = serve_records(build_comments([1] * 100))
+    source, proxy = serve_records(add_periods(build_comments([1] * 100)))
     proxy.add_fault(return_status(503), times=ALWAYS)
     with pytest.raises(ReadError, match="HTTP 503"):
         scan_comments(source, 100)
@@ -257,7 +264,7 @@ def test_scan_over_several_windows_gets_no_429(serve_records):
     limiter = FixedWindowLimiter(10, 60, clock)
     source, _ = serve_records(build_records("Document", 3500), clock=clock, limiter=limiter)
     assert len(scan_dataset(source, "Document")) == 3500
-    assert (limiter.requests, limiter.throttled) == (35, 0)
+    assert (limiter.requests, limiter.throttled) == (35 + 1, 0)  # and one for the Updates
 
 
 def test_scan_has_at_most_four_requests_in_flight(serve_records):
@@ -350,6 +357,39 @@ def test_clock_offset_follows_date_and_age_headers(serve_records, skew_seconds, 
 
 def test_get_records_finds_document_whose_project_is_stored_as_text(serve_records):
     project_id = build_id(1, "cc")
-    source, _ = serve_records(build_records("Document", 1, project=TextId(project_id)))
+    source, _ = serve_records(build_records("Document", 1, project=StoredText(project_id)))
     assert scan_dataset(source, "Document", parent_keys=[project_id]) == []
     assert get_by_id(source, "Document", [build_id(0)], project_id) == [build_id(0)]
+
+
+def test_get_records_update_images_cost_one_request_each_and_one_per_200_ids(serve_records):
+    images = build_records("Document", 3, documentSource="UPDATE")
+    source, proxy = serve_records(images)
+    assert get_by_id(source, "Document", map(build_id, range(450))) == get_ids(images)
+    id_lists = [values[0] for values in get_parameter_values(proxy, "docIds") if values]
+    assert [len(id_list.split("|")) for id_list in id_lists] == [200, 200, 50]
+    assert get_parameter_values(proxy, "dataset").count(["Item"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("parameter", "fault"),
+    [
+        ("docIds=", return_status(404)),
+        ("docIds=", rewrite_body(lambda body: [{"total_items": 1, "results": body}])),
+        ("docIds=", rewrite_body(lambda body: [{"_id": build_id(9)}])),
+        ("=Item", return_status(500)),
+    ],
+    ids=["no route", "wrapped body", "filter ignored", "item fails"],
+)
+def test_get_records_unreadable_update_image_raises(serve_records, parameter, fault):
+    source, proxy = serve_records(build_records("Document", 1, documentSource="UPDATE"))
+    proxy.add_fault(fault, when=lambda request: parameter in str(request.url), times=ALWAYS)
+    with pytest.raises(ReadError):
+        get_by_id(source, "Document", [build_id(0)])
+
+
+@each_version
+def test_scan_documents_returns_each_update_image_once(serve_records, api_version):
+    source, _ = serve_records(generate_corpus(DEMO), api_version=api_version)
+    documents = scan_dataset(source, "Document")
+    assert (len(documents), [d["documentSource"] for d in documents].count("UPDATE")) == (304, 4)

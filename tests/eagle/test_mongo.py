@@ -126,7 +126,7 @@ def test_scan_matches_ids_stored_as_text(store_documents):
             build_document(0, project=PROJECT),
             build_document(1, project=PROJECT.upper()),
             build_document(2, project=ObjectId(PROJECT), _id=build_id(2)),
-            build_document(3, project=CLOSED_PROJECT),
+            build_document(3, project=ObjectId(CLOSED_PROJECT)),
             build_document(4, "Project", _id=ObjectId(CLOSED_PROJECT), read=["staff"]),
         ]
     )
@@ -210,6 +210,27 @@ def test_identity_is_same_through_port_forward_and_differs_for_copy(store_docume
     collection.drop()
     collection.insert_one(build_document(0))
     assert get_identity(settings) != identity
+
+
+@pytest.mark.parametrize(
+    "new_numbers", [[0], [1], []], ids=["same record", "other record", "no collection"]
+)
+def test_verify_identity_and_get_payload_replaced_collection_raise(store_documents, new_numbers):
+    settings, collection = store_documents([build_document(0)])
+    with (
+        closing(MongoSource(settings, Clock())) as source,
+        closing(MongoRepository(settings)) as repository,
+    ):
+        identity = source.info.identity
+        repository.get_payload("document", build_id(0))
+        collection.drop()
+        for number in new_numbers:
+            collection.insert_one(build_document(number))
+        message = f"changed during this run: it was {identity}, and is now"
+        with pytest.raises(UsageError, match=message):
+            source.verify_identity()
+        with pytest.raises(UsageError, match=message):
+            repository.get_payload("document", build_id(0))
 
 
 def test_payload_timestamp_does_not_depend_on_host_time_zone(store_documents):

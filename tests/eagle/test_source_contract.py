@@ -92,7 +92,12 @@ VISIBILITY_CASES = {
     PROJECTS: SEARCH_CASES,
     NOTIFICATIONS: SEARCH_CASES,
     ORGANIZATIONS: SEARCH_CASES,
-    DOCUMENTS: SEARCH_CASES + GATE_CASES,
+    DOCUMENTS: [
+        *(case for case in SEARCH_CASES if case[0].get("read", PUBLIC) not in (..., None)),
+        ({"read": ...}, False),
+        ({"read": None}, False),
+        *GATE_CASES,
+    ],
     PERIODS: SEARCH_CASES + GATE_CASES,
     UPDATES: [
         *SEARCH_CASES,
@@ -158,7 +163,7 @@ def test_comment_omits_staff_notes_and_anonymous_author(open_with_records):
     ("kind", "withheld"),
     [
         (ORGANIZATIONS, ("address1", "address2", "postal", "description")),
-        (UPDATES, ("notifiedAt", "_addedBy", "_updatedBy")),
+        (UPDATES, ("notifiedAt", "_addedBy", "_updatedBy", "_deletedBy")),
     ],
 )
 def test_record_omits_withheld_fields_and_keeps_others(open_with_records, kind, withheld):
@@ -185,7 +190,6 @@ def test_project_is_flattened_to_current_block_with_references_populated(open_wi
             "pins": [build_id(1)],
             "name": "New",
             "proponent": proponent,
-            "eacDecision": None,
         }
     ]
 
@@ -229,6 +233,45 @@ def test_get_records_finds_moved_record_by_key_in_any_case(
     source = open_with_records([build_record(kind, key, **{kind.parent_field: new_parent})])
     [record] = get_records(source, kind, {key.upper(): [old_parent], MISSING: [], "351": []})
     assert (record["_id"], record[kind.parent_field]) == (key, new_parent)
+
+
+def test_scan_documents_adds_public_images_that_published_updates_name(open_with_records):
+    featured, second, moved, private, scheduled, ordinary = map(build_id, range(6))
+    source = open_with_records(
+        [
+            build_record(DOCUMENTS, featured, documentSource="UPDATE"),
+            build_record(DOCUMENTS, second, documentSource="update"),
+            build_record(DOCUMENTS, moved, documentSource="UPDATE", project=OTHER_PROJECT),
+            build_record(DOCUMENTS, private, documentSource="UPDATE", read=PRIVATE),
+            build_record(DOCUMENTS, scheduled, documentSource="UPDATE"),
+            build_record(DOCUMENTS, ordinary),
+            build_record(
+                UPDATES,
+                build_id(10),
+                featuredImage={"document": featured},
+                images=[{"document": key} for key in (second, moved, private, ordinary, MISSING)],
+            ),
+            build_record(
+                UPDATES,
+                build_id(11),
+                status="published",
+                publishDate=FUTURE,
+                featuredImage={"document": scheduled},
+            ),
+        ]
+    )
+
+    def scan_ids(**options):
+        return get_ids(merge_batches(source.scan_records(DOCUMENTS, **options)).records)
+
+    assert scan_ids() == [featured, second, moved, ordinary]
+    assert scan_ids(parent_keys=[OPEN_PROJECT]) == [featured, second, ordinary]
+    assert scan_ids(parent_keys=[OTHER_PROJECT]) == [moved]
+    assert get_ids(get_records(source, DOCUMENTS, {private: (), scheduled: ()})) == [scheduled]
+
+
+def test_verify_identity_unchanged_server_does_not_raise(open_with_records):
+    open_with_records([]).verify_identity()
 
 
 def test_get_records_ignores_record_of_other_kind(open_with_records):

@@ -30,6 +30,8 @@ ODD_VALUES = {
     "milestone": ["", "Application", build_id(1, "ee")],
     "description": ["", None, "Nisg\u0331a\u2019a \U0001f41f", 7, {}, [{}]],
     "eaoNotes": ["internal"],
+    "documentSource": ["UPDATE"],
+    "openHouses": [[{"read": ["staff"]}, {"read": ["public"]}, {}]],
 }
 PARENT_SCHEMAS = {"project": ("Project", "ProjectNotification"), "period": ("CommentPeriod",)}
 

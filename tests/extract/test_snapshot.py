@@ -31,7 +31,7 @@ def write_documents(path, count=250):
     return items
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 def test_open_snapshot_sandbox_reproduces_findings_and_data(create_environment, path, api_version):
     environment = create_environment(api_version=api_version).seed_mirror()
     environment.inject_id_collision()

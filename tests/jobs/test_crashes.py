@@ -186,7 +186,7 @@ def test_rerun_after_crash_at_any_write_converges_without_harm(
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rerun_after_crash_converges_with_random_drift(create_environment, seed):
     environment = create_small_environment(
-        create_environment, seed=seed, api_version=("january", "october")[seed % 2]
+        create_environment, seed=seed, api_version=("january", "december")[seed % 2]
     )
     mutator = RandomMutator(environment, seed)
     mutator.inject_drift()

@@ -18,7 +18,7 @@ REPAIR_ALL = {"live": True, "hide_unpublished": True, "allow_widen": True}
 def concurrent_writer(request, create_environment):
     """A store that pushes random edits during a run, over a mirror that has lost pushes."""
     seed, hooks = request.param, []
-    api_version = ("january", "october")[seed % 2]
+    api_version = ("january", "december")[seed % 2]
 
     def prepare(app):
         @app.after_request

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opslib.sandbox.corpus import DEMO, CorpusSize, build_project_rows, generate_corpus
+from opslib.sandbox.seed import build_mirror_rows
 from tests.support.large_corpus import PRODUCTION, scale_size, skew_partitions
 
 SCHEMAS = {
@@ -26,7 +27,11 @@ RECORDS = generate_corpus(DEMO, 1)
 
 def list_published(records, schema):
     return [
-        r for r in records if r["_schemaName"] == schema and "public" in r.get("read", ["public"])
+        r
+        for r in records
+        if r["_schemaName"] == schema
+        and "public" in r.get("read", ["public"])
+        and r.get("documentSource") != "UPDATE"
     ]
 
 
@@ -89,6 +94,25 @@ def test_generate_corpus_updates_include_legacy_and_parentless():
     updates = list_published(RECORDS, "RecentActivity")
     assert {"read" in update for update in updates} == {True, False}
     assert {update["project"] is None for update in updates} == {True, False}
+
+
+def test_generate_corpus_update_images_are_named_by_updates_and_seeded():
+    images = {r["_id"]: r["project"] for r in RECORDS if r.get("documentSource") == "UPDATE"}
+    references = {
+        image["document"]: update["project"]
+        for update in list_published(RECORDS, "RecentActivity")
+        if "featuredImage" in update
+        for image in (update["featuredImage"], *update["images"])
+    }
+    rows = [row for _, row in build_mirror_rows(RECORDS) if row.get("documentSource") == "UPDATE"]
+    assert len(images) == 4
+    assert references == images
+    assert {row["id"]: row["isPublished"] for row in rows} == dict.fromkeys(images, True)
+
+
+def test_generate_corpus_update_images_change_no_other_id():
+    ids = [record["_id"] for record in RECORDS if record.get("documentSource") != "UPDATE"]
+    assert ids == [record["_id"] for record in generate_corpus(replace(DEMO, update_images=0), 1)]
 
 
 def test_generate_corpus_first_notification_has_88_comments():

@@ -6,7 +6,7 @@ import pytest
 
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.record_collection import TextId
+from opslib.sandbox.record_collection import StoredText
 from tests.support.eagle_collection import EditableCollection
 from tests.support.eagle_versions import create_app
 
@@ -29,7 +29,7 @@ def collection():
     return EditableCollection(json.loads(line, object_hook=convert_extended_json) for line in lines)
 
 
-def search_dataset(collection, dataset, query="", api_version="october"):
+def search_dataset(collection, dataset, query="", api_version="december"):
     client = create_app(collection, api_version=api_version).test_client()
     return client.get(f"/api/public/search?dataset={dataset}&{query}").json[0]["searchResults"]
 
@@ -56,11 +56,11 @@ def test_create_app_january_returns_recorded_response(collection, exchange):
     ("dataset", "expected"),
     [
         ("CommentPeriod", [1, 2, 3, 4, 5, 7, 9]),
-        ("Document", [1, 2, 3, 6, 7, 9]),
+        ("Document", [1, 2, 3, 6, 9]),
         ("RecentActivity", [1, 2, 3, 8, 9]),
     ],
 )
-def test_search_october_omits_children_of_private_parent(collection, dataset, expected):
+def test_search_december_omits_children_of_private_parent(collection, dataset, expected):
     assert get_serial_numbers(search_dataset(collection, dataset)) == expected
 
 
@@ -68,19 +68,19 @@ def test_search_october_omits_children_of_private_parent(collection, dataset, ex
     ("status", "date", "expected"),
     [("published", "2020", True), ("published", "2999", False), ("draft", "2020", False)],
 )
-def test_search_october_returns_update_after_publish_date(collection, status, date, expected):
+def test_search_december_returns_update_after_publish_date(collection, status, date, expected):
     publish_date = f"{date}-01-01T00:00:00.000Z"
     collection.update_record("5fae00000000000000000001", status=status, publishDate=publish_date)
     assert (1 in get_serial_numbers(search_dataset(collection, "RecentActivity"))) is expected
 
 
-def test_search_october_withholds_notified_at(collection):
+def test_search_december_withholds_notified_at(collection):
     collection.update_record("5fae00000000000000000001", notifiedAt="2025-01-01T00:00:00.000Z")
     assert "notifiedAt" not in search_dataset(collection, "RecentActivity")[0]
     assert "notifiedAt" in search_dataset(collection, "RecentActivity", api_version="january")[0]
 
 
-def test_search_october_clamps_page_size():
+def test_search_december_clamps_page_size():
     collection = EditableCollection(
         generate_corpus(replace(DEMO, organizations=1100, comments=800, largest_period=600))
     )
@@ -97,7 +97,7 @@ def test_search_october_clamps_page_size():
     assert get_comments(collection, f"{periods}&pageNum=0").headers["x-total-count"] == "0"
 
 
-def test_search_october_list_ignores_query(collection):
+def test_search_december_list_ignores_query(collection):
     results = search_dataset(
         collection, "List", f"pageNum=3&pageSize=2&sortBy=-_id&and[_id]={PROJECT}"
     )
@@ -107,7 +107,7 @@ def test_search_october_list_ignores_query(collection):
     )
 
 
-def test_comments_october_require_public_acl(collection):
+def test_comments_december_require_public_acl(collection):
     assert get_serial_numbers(
         get_comments(collection, f"period={PERIOD}&pageNum=0&sortBy=-_id").json
     ) == [8, 5, 2, 1]
@@ -158,7 +158,7 @@ def test_search_item_returns_only_published_record(collection):
 
 
 def test_search_parent_id_stored_as_text_is_missed_by_filter_only(collection):
-    collection.update_record(PERIOD, project=TextId(PROJECT))
+    collection.update_record(PERIOD, project=StoredText(PROJECT))
     assert 1 in get_serial_numbers(search_dataset(collection, "CommentPeriod"))
     filtered = search_dataset(collection, "CommentPeriod", f"project={PROJECT}")
     assert get_serial_numbers(filtered) == [2]

@@ -14,7 +14,50 @@ from opslib.sandbox.fake_eagle import (
 )
 
 
-class JanuaryEagleApi(FakeEagleApi):
+class OctoberEagleApi(FakeEagleApi):
+    """It withholds fewer fields, and lists a comment whatever its period."""
+
+    comment_fields = responses.COMMENT_FIELDS | {
+        *("eaoNotes", "eaoStatus", "proponentNotes", "rejectedNotes", "rejectedReason"),
+        *("write", "delete"),
+    }
+
+    def is_served_by_id(self, record, schema):
+        if record["_schemaName"] == "Comment" and type(record.get("period")) is str:
+            period = self.collection.get_record(record["period"]) or {}
+            is_period = period.get("_schemaName") == "CommentPeriod"
+            if is_period and not super().passes_parent_gate(record):
+                return False
+        return super().is_served_by_id(record, record["_schemaName"])
+
+    def passes_parent_gate(self, record):
+        return record["_schemaName"] == "Comment" or super().passes_parent_gate(record)
+
+    def build_result(self, record, total):
+        result = super().build_result(record, total)
+        if record["_schemaName"] != "Project":
+            return result | responses.select_fields(record, (*responses.PUSH_FIELDS, "_deletedBy"))
+        block = responses.get_current_block(record)
+        references = result.keys() & responses.PROJECT_REFERENCES
+        return (
+            result
+            | {field: self.collection.get_record(block[field]) for field in references}
+            | responses.select_fields(block, ("updatedBy", "write", "delete"))
+            | responses.select_fields(record, ("pinsHistory", "cacEmail", "cacMembers"))
+        )
+
+    def build_item(self, record):
+        return record
+
+    def build_comment(self, comment, fields):
+        """An author is removed only if the result has `isAnonymous: true`."""
+        result = responses.select_requested_fields(comment, fields)
+        return responses.omit_fields(
+            result, ["author"] if result.get("isAnonymous") is True else []
+        )
+
+
+class JanuaryEagleApi(OctoberEagleApi):
     """No parent gate, status gate or page limit. It also answers queries that opslib never sends,
     so that it can be compared with every response in fixtures/exchanges.json.
     """
@@ -45,6 +88,9 @@ class JanuaryEagleApi(FakeEagleApi):
         if record["_schemaName"] == "Document":
             return has_public_role and record.get("isDeleted", False) is False
         return has_public_role or record.get("read") is None
+
+    def is_served_by_id(self, record, schema):
+        return self.is_listed(record)
 
     def build_result(self, record, total):
         schema = record["_schemaName"]
@@ -87,8 +133,8 @@ class JanuaryEagleApi(FakeEagleApi):
         return result | {"project": parent}
 
 
-API_VERSIONS = {"january": JanuaryEagleApi, "october": FakeEagleApi}
+API_VERSIONS = {"january": JanuaryEagleApi, "october": OctoberEagleApi, "december": FakeEagleApi}
 
 
-def create_app(collection, *, api_version="october", limiter=None):
+def create_app(collection, *, api_version="december", limiter=None):
     return API_VERSIONS[api_version](collection).create_app(limiter)

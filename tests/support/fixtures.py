@@ -1,4 +1,5 @@
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 from flask import request as http_request
@@ -21,12 +22,14 @@ from tests.support.stub_job import ROOT, write_notebook
 def create_environment(request, monkeypatch, tmp_path):
     """Return a function that creates and selects a SyncEnvironment with an empty mirror.
 
-    `prepare(app)` may add hooks to the fake eagle-api before it is served.
+    `prepare(app)` may add hooks to the fake eagle-api before it is served. The corpus has
+    `update_images` Update images, whatever `shape` says.
     """
     with ExitStack() as stack:
         environments = []
 
-        def create(store="sqlite", *, shape=SMALL, seed=0, prepare=None, **server):
+        def create(store="sqlite", *, shape=SMALL, seed=0, update_images=0, prepare=None, **server):
+            shape = replace(shape, update_images=update_images)
             records, requests = generate_corpus(shape, seed), []
             data = EditableCollection(records)
             app = create_app(data, **server)

@@ -19,8 +19,8 @@ PRODUCTION = CorpusSize(
 
 
 def scale_size(corpus_size, factor):
-    """Return every count times `factor`, and at least 1."""
-    counts = asdict(corpus_size)
+    """Return every count times `factor`, and at least 1 unless it is 0."""
+    counts = {name: count for name, count in asdict(corpus_size).items() if count}
     return CorpusSize(**{name: max(1, round(count * factor)) for name, count in counts.items()})
 
 

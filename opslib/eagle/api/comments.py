@@ -7,7 +7,7 @@ from more_itertools import chunked
 
 from opslib.common.concurrency import map_ordered
 from opslib.eagle.api.client import MAX_IN_FLIGHT, MAX_VALUES_PER_PARAMETER, ApiClient, Query
-from opslib.eagle.api.pages import Page, paginate_records, parse_comments, parse_item
+from opslib.eagle.api.pages import Page, fetch_item, paginate_records, parse_comments
 from opslib.eagle.source import COMMENT_FIELDS, RecordBatch
 from opslib.errors import LimitError, ReadError, ThrottledError
 from opslib.model.kinds import COMMENTS
@@ -34,12 +34,8 @@ class CommentReader:
 
     def find_period(self, comment_id: str) -> str | None:
         """Return the period id of a published comment. The rest of the response is discarded."""
-        query = [("dataset", "Item"), ("_schemaName", "Comment"), ("_id", comment_id)]
-        comment = parse_item(self._client.get_json("search", query)[0], comment_id)
-        # The server does not check the kind.
-        if comment is None or comment.get("_schemaName", "Comment") != "Comment":
-            return None
-        return COMMENTS.get_parent_key(comment)
+        comment = fetch_item(self._client, "Comment", comment_id)
+        return COMMENTS.get_parent_key(comment) if comment else None
 
     def _read_group(self, period_ids: list[str]) -> RecordBatch:
         if len(period_ids) == 1 or self._supports_multiple_periods is False:

@@ -4,12 +4,12 @@ No error message quotes a response body.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from opslib.common.concurrency import map_ordered
 from opslib.common.limits import MAX_STALLED_PAGES, check_record_count
-from opslib.eagle.api.client import MAX_IN_FLIGHT
+from opslib.eagle.api.client import MAX_IN_FLIGHT, ApiClient
 from opslib.eagle.source import remove_anonymous_author
 from opslib.errors import ReadError
 from opslib.model.values import Record
@@ -122,6 +122,22 @@ def parse_comments(body: Any, total_header: str | None) -> Page:
     for comment in body:
         remove_anonymous_author(comment)
     return Page(body, int(total_header))
+
+
+def parse_documents(body: Any, requested_ids: Collection[str]) -> list[Record]:
+    """Return the documents in the response to `docIds`."""
+    is_list = isinstance(body, list) and _has_valid_ids(body)
+    if not is_list or not {document["_id"] for document in body}.issubset(requested_ids):
+        raise ReadError("eagle-api's response to docIds is not a list of the requested documents.")
+    return list(body)
+
+
+def fetch_item(client: ApiClient, schema_name: str, record_id: str) -> Record | None:
+    """Return the record of `schema_name` that eagle-api serves by this id, if any."""
+    query = [("dataset", "Item"), ("_schemaName", schema_name), ("_id", record_id)]
+    record = parse_item(client.get_json("search", query)[0], record_id)
+    # Before December 2026, the server did not check the schema.
+    return record if record and record.get("_schemaName", schema_name) == schema_name else None
 
 
 def parse_item(body: Any, record_id: str) -> Record | None:

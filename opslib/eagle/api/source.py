@@ -11,12 +11,13 @@ from opslib.common.clock import Clock
 from opslib.common.concurrency import map_ordered
 from opslib.eagle.api.client import MAX_IN_FLIGHT, MAX_VALUES_PER_PARAMETER, ApiClient, Query
 from opslib.eagle.api.comments import CommentReader
+from opslib.eagle.api.images import fetch_update_images
 from opslib.eagle.api.pages import Page, paginate_records, parse_search
-from opslib.eagle.source import RecordBatch, SourceInfo, SourceUsage, normalize_keys
+from opslib.eagle.source import RecordBatch, SourceInfo, SourceUsage, normalize_keys, scan_image_ids
 from opslib.errors import ReadError, ThrottledError
 from opslib.model.comparison import RECENT_PUSH_SECONDS
 from opslib.model.findings import AbsenceReason
-from opslib.model.kinds import COMMENTS, LISTS, PERIODS, Kind
+from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, PERIODS, Kind
 from opslib.model.values import Record
 from opslib.settings import EagleSettings
 
@@ -47,22 +48,31 @@ class ApiSource:
         if kind is COMMENTS:
             period_ids = self._list_period_ids() if parent_keys is None else parent_keys
             yield from self._comments.scan_periods(normalize_keys(period_ids))
-        elif parent_keys is None:
-            yield from self._scan_dataset(kind, None)
-        else:
-            for parent_key in sorted(normalize_keys(parent_keys)):
-                for batch in self._scan_dataset(kind, parent_key):
-                    yield batch
-                yield RecordBatch(total=batch.total, completed_parents=[parent_key])
+            return
+        parent_ids = None if parent_keys is None else normalize_keys(parent_keys)
+        listed_ids: set[str] = set()
+        for parent_id in [None] if parent_ids is None else sorted(parent_ids):
+            for batch in self._scan_dataset(kind, parent_id):
+                listed_ids.update(record["_id"] for record in batch.records)
+                yield batch
+        if kind is DOCUMENTS and parent_ids != set():
+            image_ids = scan_image_ids(self) - listed_ids
+            yield from fetch_update_images(self._client, image_ids, parent_ids)
+        if parent_ids:
+            yield RecordBatch(completed_parents=sorted(parent_ids))
 
     def get_records(
         self, kind: Kind, parent_hints: Mapping[str, Collection[str]]
     ) -> Iterator[RecordBatch]:
         if kind is COMMENTS:
-            return self._get_comments(parent_hints)
+            yield from self._get_comments(parent_hints)
+            return
         parent_keys = normalize_keys(key for keys in parent_hints.values() for key in keys)
         common_parent = parent_keys.pop() if kind.parents and len(parent_keys) == 1 else None
-        return self._get_by_id(kind, normalize_keys(parent_hints), common_parent)
+        missing_ids = normalize_keys(parent_hints)
+        yield from self._get_by_id(kind, missing_ids, common_parent)
+        if kind is DOCUMENTS:
+            yield from fetch_update_images(self._client, missing_ids)
 
     def count_records(self, kind: Kind) -> int:
         if kind is not COMMENTS:
@@ -88,6 +98,9 @@ class ApiSource:
             self.count_records(LISTS)
         return self._client.clock_offset
 
+    def verify_identity(self) -> None:
+        """The identity is the URL, which cannot change."""
+
     def fetch_first_page(self, dataset: str) -> tuple[Page, Mapping[str, str]]:
         """Return the first record and the total of `dataset`, with the response headers."""
         return self._fetch_search_page(dataset, [], 0, 1)
@@ -108,7 +121,10 @@ class ApiSource:
     def _get_by_id(
         self, kind: Kind, missing_ids: set[str], common_parent: str | None
     ) -> Iterator[RecordBatch]:
-        """Filter by id, unless scanning `common_parent` or the dataset takes fewer requests."""
+        """Filter by id, unless scanning `common_parent` or the dataset takes fewer requests.
+
+        Removes the id of each record that it yields from `missing_ids`.
+        """
         for parent_key in dict.fromkeys((common_parent, None)):
             needs_scan = any(map(NUMBER_LIKE.fullmatch, missing_ids))
             if needs_scan or self._is_scan_cheaper(kind, parent_key, len(missing_ids)):

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
-from opslib.eagle.mongo.schemas import LEGISLATION_BLOCKS, MODELS, apply_schema
+from opslib.eagle.mongo.schemas import LEGISLATION_BLOCKS, MODELS, PUSH_BOOKKEEPING, apply_schema
 from opslib.model.rows import LABEL_FIELDS
 from opslib.model.values import Record, coerce_list, get_reference_id
 
 RecordsById = Mapping[str, Record]
 
 _LIST_REFS = ("eacDecision", "currentPhaseName", "CEAAInvolvement")
-_PUSH_BOOKKEEPING = ("demiPushPending", "demiPushFailedAt", "demiPushError")
 
 ENRICHED_FIELDS = {
     "project": {
@@ -38,7 +37,7 @@ def build_payload(
     push_kind: str, stored: Record, references: ReferenceResolver, pushed_at: int
 ) -> Record:
     """The body for a stored record. `pushed_at` is epoch milliseconds from before it was read."""
-    fields = {key: value for key, value in stored.items() if key not in _PUSH_BOOKKEEPING}
+    fields = {key: value for key, value in stored.items() if key not in PUSH_BOOKKEEPING}
     doc = apply_schema(MODELS[push_kind].schema, fields)
     doc["id"] = doc["_id"]
     body: Record = {"doc": doc, "pushedAt": pushed_at}

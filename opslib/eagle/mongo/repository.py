@@ -91,14 +91,23 @@ class MongoRepository:
                     f'{self.address} has no records in collection "{COLLECTION}". '
                     "Check MONGODB_DATABASE, or the database in MONGODB_URI."
                 )
-            with self._translate_errors():
-                collections = list(self._database.list_collections(filter={"name": COLLECTION}))
-            match collections:
-                case [{"info": {"uuid": uuid}}]:
-                    self._identity = f"mongodb:{self._database.name}/{convert_bson(uuid)}"
-                case _:
-                    raise UsageError(f'"{COLLECTION}" in {self.address} has no collection UUID.')
+            self._identity = self._read_identity()
+            if self._identity is None:
+                raise UsageError(f'"{COLLECTION}" in {self.address} has no collection UUID.')
         return self._identity
+
+    def verify_identity(self) -> None:
+        """Raise UsageError if the collection is no longer the one that `get_identity` named.
+
+        A port-forward can reconnect to another server, and the driver follows it silently.
+        """
+        expected = self.get_identity()
+        if (actual := self._read_identity()) != expected:
+            raise UsageError(
+                f"MongoDB at {self.address} changed during this run: it was {expected}, and is now "
+                f"{actual or 'a database without the collection'}. Check the port-forward and the "
+                "MONGODB_ variables, then run again."
+            )
 
     def get_server_time(self, *, max_age_seconds: float = PRIMARY_CHECK_SECONDS) -> datetime:
         """Return the server's current time. Raises ReadError if it is not the primary."""
@@ -149,13 +158,19 @@ class MongoRepository:
         return chain.from_iterable(pages)
 
     def get_payload(self, push_kind: str, record_id: str) -> Record:
-        """Return the record's current push body. Raises RecordNotFoundError if it was deleted."""
+        """Return the record's current push body.
+
+        Raises RecordNotFoundError if it was deleted, and UsageError as `verify_identity` does.
+        """
+        self.get_identity()
         # Take the timestamp first: a write that the read misses is then pushed with a later one.
         pushed_at = round(self.get_server_time(max_age_seconds=0).timestamp() * 1000)
         [records] = self.get_pages(_build_kind_filter(push_kind), None, [record_id])
-        if not records:
+        payload = build_payload(push_kind, records[0], self, pushed_at) if records else None
+        self.verify_identity()  # Last, so that it covers every read above.
+        if payload is None:
             raise RecordNotFoundError(f"{record_id} is no longer in MongoDB.")
-        return build_payload(push_kind, records[0], self, pushed_at)
+        return payload
 
     def list_items(self) -> RecordsById:
         with self._list_lock:
@@ -171,6 +186,14 @@ class MongoRepository:
 
     def close(self) -> None:
         self._client.close()
+
+    def _read_identity(self) -> str | None:
+        with self._translate_errors():
+            collections = list(self._database.list_collections(filter={"name": COLLECTION}))
+        match collections:
+            case [{"info": {"uuid": uuid}}]:
+                return f"mongodb:{self._database.name}/{convert_bson(uuid)}"
+        return None
 
     def _paginate_query(
         self, query: Record, projection: Projection, id_filter: Record

@@ -61,12 +61,12 @@ _TEXTS, _IDS, _MIXED_VALUES = (
 )
 # The model fills an absent one with the time that its process started. We omit it.
 _DATE_WITHOUT_DEFAULT = FieldSpec(casts.cast_date)
-_COMMON = (
-    (_TEXTS, "read write delete"),
-    (FieldSpec(casts.cast_string, "system"), "_addedBy _updatedBy _deletedBy"),
-)
+_AUDIT = (FieldSpec(casts.cast_string, "system"), "_addedBy _updatedBy _deletedBy")
+_COMMON = ((_TEXTS, "read write delete"), _AUDIT)
 
 LEGISLATION_BLOCKS = tuple(f"legislation_{year}" for year in (1996, 2002, 2018, 2025))
+PUSH_BOOKKEEPING = ("demiPushPending", "demiPushFailedAt", "demiPushError")
+"""The fields in which eagle-api tracks a push. No route and no push body has them."""
 
 _BLOCK = _define_schema(
     (_TEXT, "CELead CELeadEmail CELeadPhone projectLead projectLeadEmail projectLeadPhone"),
@@ -171,6 +171,19 @@ _UPDATE = _define_schema(
     (_IMAGE, "featuredImage"),
     (_define_array(_IMAGE.cast), "images"),
 )
+_LIST = _define_schema(
+    (_NULL_TEXT, "name type item guid"),
+    (_TEXTS, "read write"),
+    (_ZERO, "legislation"),
+    (FieldSpec(casts.cast_number), "listOrder"),
+    _AUDIT,
+)
+
+
+def hydrate_list_item(stored: Record) -> Record:
+    """Return a List item as eagle-api lists it. No other dataset is hydrated."""
+    item = apply_schema(_LIST, stored)
+    return item | {"id": item["_id"]}
 
 
 class ModelSpec(NamedTuple):

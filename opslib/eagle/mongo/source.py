@@ -1,11 +1,20 @@
 """The `Source` over Eagle's MongoDB: the records and fields that eagle-api would publish."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain, filterfalse
+
+from bson import ObjectId
 
 from opslib.common.clock import Clock
 from opslib.common.concurrency import prefetch_items
 from opslib.eagle.mongo.bson_json import convert_to_json
+from opslib.eagle.mongo.public_fields import (
+    PROJECT_REFERENCES,
+    build_record,
+    flatten_project,
+    get_projection,
+)
 from opslib.eagle.mongo.repository import (
     MongoRepository,
     Projection,
@@ -19,25 +28,20 @@ from opslib.eagle.mongo.visibility import (
     is_published,
 )
 from opslib.eagle.source import (
-    COMMENT_FIELDS,
-    WITHHELD_FIELDS,
     RecordBatch,
     SourceInfo,
     SourceUsage,
+    is_update_image,
     normalize_keys,
-    remove_anonymous_author,
+    scan_image_ids,
 )
 from opslib.model.findings import AbsenceReason
-from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, PERIODS, PROJECTS, ROOT_KINDS, Kind
+from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, ORGANIZATIONS, PERIODS, PROJECTS, Kind
 from opslib.model.values import Record
 from opslib.settings import MongoSettings
 
 MAX_FILTER_PARENTS = 200
 """Above this many parents, filter on the client: every page's query would repeat the list."""
-
-_PROJECT_FIELDS = ("_id", "read", "pins", "pinsRead", "projectCAC")
-_PROJECT_REFERENCES = ("proponent", "currentPhaseName", "eacDecision", "CEAAInvolvement")
-_DEFAULT_LEGISLATION = "legislation_2002"
 
 
 class MongoSource:
@@ -59,8 +63,15 @@ class MongoSource:
         if kind is COMMENTS and parent_keys is None:
             parent_keys = self._list_period_ids()
         parent_ids = None if parent_keys is None else normalize_keys(parent_keys)
-        for documents in self._scan_published(kind, _get_projection(kind), parent_ids):
-            yield RecordBatch(self._build_records(kind, documents))
+        images: list[Record] = []
+        for documents in self._scan_published(kind, get_projection(kind), parent_ids):
+            if kind is DOCUMENTS:
+                images += filter(is_update_image, documents)
+            yield RecordBatch(self._build_records(kind, _select_listed(kind, documents)))
+        if images:
+            image_ids = scan_image_ids(self)
+            named_images = [image for image in images if get_record_key(image) in image_ids]
+            yield RecordBatch(self._build_records(kind, named_images))
         if parent_ids:
             yield RecordBatch(completed_parents=sorted(parent_ids))
 
@@ -68,7 +79,7 @@ class MongoSource:
         self, kind: Kind, parent_hints: Mapping[str, Collection[str]]
     ) -> Iterator[RecordBatch]:
         hinted_ids = normalize_keys(key for keys in parent_hints.values() for key in keys)
-        for page in self._get_documents(kind, normalize_keys(parent_hints), _get_projection(kind)):
+        for page in self._get_documents(kind, normalize_keys(parent_hints), get_projection(kind)):
             documents = self._select_published(kind, page)
             if kind is COMMENTS:
                 documents = self._select_by_period(documents, hinted_ids)
@@ -76,7 +87,8 @@ class MongoSource:
 
     def count_records(self, kind: Kind) -> int:
         parent_ids = self._list_period_ids() if kind is COMMENTS else None
-        return sum(map(len, self._scan_published(kind, VISIBILITY_FIELDS, parent_ids)))
+        pages = self._scan_published(kind, VISIBILITY_FIELDS, parent_ids)
+        return sum(len(_select_listed(kind, page)) for page in pages)
 
     def get_absence_reasons(
         self,
@@ -107,6 +119,9 @@ class MongoSource:
 
     def get_clock_offset(self) -> float:
         return (self._repository.get_server_time() - self._clock.now()).total_seconds()
+
+    def verify_identity(self) -> None:
+        self._repository.verify_identity()
 
     def close(self) -> None:
         self._repository.close()
@@ -141,16 +156,40 @@ class MongoSource:
         return {get_record_key(period) for page in pages for period in page}
 
     def _select_published(self, kind: Kind, page: list[Record]) -> list[Record]:
-        """Apply each record's own rules, and then the parent gate of search."""
+        """Apply each record's own rules, and then the parent gate."""
         now = self._repository.get_server_time()
         documents = [document for document in page if is_published(kind, document, now)]
-        if kind.parents != ROOT_KINDS:
+        return self._apply_parent_gate(kind, documents)
+
+    def _apply_parent_gate(self, kind: Kind, documents: list[Record]) -> list[Record]:
+        """A comment needs a readable period. Another child is hidden only by a private parent."""
+        if not kind.parents:
             return documents
-        parent_ids = [kind.get_parent_key(document) for document in documents]
-        query = {"_schemaName": {"$in": [_get_schema_name(parent) for parent in ROOT_KINDS]}}
-        pages = self._repository.get_pages(query, ["read"], normalize_keys(set(parent_ids)))
-        hidden_ids = {get_record_key(p) for parents in pages for p in parents if hides_children(p)}
-        return [d for d, key in zip(documents, parent_ids, strict=True) if key not in hidden_ids]
+        if kind is COMMENTS:
+            period_ids = [comment.get("period") for comment in documents]
+            periods = self._get_targets(kind.parents, VISIBILITY_FIELDS, period_ids)
+            readable = [period for period in periods.values() if not hides_children(period)]
+            readable_ids = {period["_id"] for period in self._apply_parent_gate(PERIODS, readable)}
+            return [
+                comment
+                for comment, period_id in zip(documents, period_ids, strict=True)
+                if isinstance(period_id, ObjectId) and period_id in readable_ids
+            ]
+        parent_ids = list(map(_get_project_ids, documents))
+        parents = self._get_targets(kind.parents, ["read"], chain.from_iterable(parent_ids))
+        hidden_ids = {key for key, parent in parents.items() if hides_children(parent)}
+        return [
+            d for d, ids in zip(documents, parent_ids, strict=True) if hidden_ids.isdisjoint(ids)
+        ]
+
+    def _get_targets(
+        self, kinds: Iterable[Kind], projection: Projection, references: Iterable[object]
+    ) -> dict[object, Record]:
+        """Return the referenced records of `kinds`, by BSON id: text does not equal an ObjectId."""
+        unique_ids = {value for value in references if isinstance(value, ObjectId | str)}
+        query = {"_schemaName": {"$in": list(map(_get_schema_name, kinds))}}
+        pages = self._repository.get_pages(query, projection, normalize_keys(map(str, unique_ids)))
+        return {target["_id"]: target for page in pages for target in page}
 
     def _select_by_period(self, comments: list[Record], hinted_ids: set[str]) -> list[Record]:
         """Keep the comments whose period is in `hinted_ids` or is published."""
@@ -163,58 +202,34 @@ class MongoSource:
         return [c for c in comments if COMMENTS.get_parent_key(c) in allowed_ids]
 
     def _build_records(self, kind: Kind, documents: list[Record]) -> list[Record]:
-        records: list[Record] = convert_to_json(documents)
-        if kind is PROJECTS:
-            return self._populate_references(list(map(_flatten_project, records)))
-        if kind is LISTS:
-            return [_build_list_defaults() | record for record in records]
-        for record in records:
-            if kind is COMMENTS:
-                remove_anonymous_author(record)
-            elif kind is DOCUMENTS:
-                record["status"] = "published"
-        return records
-
-    def _populate_references(self, projects: list[Record]) -> list[Record]:
+        if kind is not PROJECTS:
+            return [build_record(kind, document) for document in documents]
+        projects = list(map(flatten_project, documents))
         references = [
-            (project, field)
+            (project, field, project.pop(field, None))
             for project in projects
-            for field in _PROJECT_REFERENCES
-            if isinstance(project.get(field), str)
+            for field in PROJECT_REFERENCES
         ]
-        target_ids = normalize_keys(project[field] for project, field in references)
-        query = {"_schemaName": {"$in": ["List", "Organization"]}}
-        pages = self._repository.get_pages(query, None, target_ids)
-        targets = {get_record_key(target): target for page in pages for target in page}
-        for project, field in references:
-            project[field] = convert_to_json(targets.get(project[field]))
-        return projects
+        # Search embeds a target whole and published or not, even an organization's address.
+        target_ids = (target_id for _, _, target_id in references)
+        targets = self._get_targets((LISTS, ORGANIZATIONS), get_projection(LISTS), target_ids)
+        for project, field, target_id in references:
+            if isinstance(target_id, ObjectId) and target_id in targets:
+                project[field] = targets[target_id]
+        return list(map(convert_to_json, projects))
 
 
 def _get_schema_name(kind: Kind) -> str:
     return kind.dataset or "Comment"
 
 
-def _get_projection(kind: Kind) -> Projection:
-    """Staff notes and withheld fields never leave the server."""
-    if kind is COMMENTS:
-        return ("read", *COMMENT_FIELDS)
-    return dict.fromkeys(WITHHELD_FIELDS.get(kind.name, ()), False) or None
+def _select_listed(kind: Kind, documents: list[Record]) -> list[Record]:
+    """Return the published `documents` that search lists, which are all but Update images."""
+    return list(filterfalse(is_update_image, documents)) if kind is DOCUMENTS else documents
 
 
-def _flatten_project(project: Record) -> Record:
-    block_name = project.get("currentLegislationYear") or _DEFAULT_LEGISLATION
-    block = project.get(block_name) if isinstance(block_name, str) else None
-    top_level = {field: project[field] for field in _PROJECT_FIELDS if field in project}
-    return (block if isinstance(block, dict) else {}) | top_level
-
-
-def _build_list_defaults() -> Record:
-    """The List route returns hydrated models, which have their schema's defaults."""
-    return {
-        **dict.fromkeys(("name", "type", "item", "guid")),
-        **dict.fromkeys(("_addedBy", "_updatedBy", "_deletedBy"), "system"),
-        "legislation": 0,
-        "read": [],
-        "write": [],
-    }
+def _get_project_ids(document: Record) -> list[ObjectId | str]:
+    """The parent gate is a MongoDB filter, so it also matches each element of an array."""
+    value = document.get("project")
+    values = value if isinstance(value, list) else [value]
+    return [item for item in values if isinstance(item, ObjectId | str)]

@@ -187,7 +187,7 @@ def test_hidden_comment_is_traced_to_its_period(each_environment):
     assert_repaired(run, unrelated_kinds={"documents"})
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 @pytest.mark.parametrize("state", ["clean", "misfiled", "missing"])
 def test_period_needs_few_requests_and_reads_only_its_comments(
     create_environment, api_version, state
@@ -268,7 +268,7 @@ def test_unpublished_comment_is_leak(environment, sample):
     assert_repaired(run)
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 @pytest.mark.parametrize("subject", ["project", "period", "comment", "document"])
 def test_leaks_are_traced_to_unpublished_project(create_environment, api_version, subject):
     environment = create_environment(api_version=api_version).seed_mirror()

@@ -72,7 +72,7 @@ def test_partial_run_does_not_print_alert_line(environment):
     assert not matches_alert_query(result.summary[0])
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 def test_public_descendants_of_unpublished_project_are_leaks(create_environment, api_version):
     environment = create_environment(api_version=api_version).seed_mirror()
     project = environment.list_published("CommentPeriod")[-1]["project"]

@@ -309,7 +309,7 @@ class TestLeaks:
         assert environment.take_snapshot().keys() == before.keys()
         assert_converged(environment, hide_unpublished=True)
 
-    @pytest.mark.parametrize("api_version", ["january", "october"])
+    @pytest.mark.parametrize("api_version", ["january", "december"])
     def test_project_hide_with_only_hides_descendants_against_later_cascade(
         self, create_environment, api_version
     ):

@@ -14,8 +14,8 @@ from tests.support.servers.port_forward import forward_port
 from tests.support.servers.tools import find_program, run_process
 
 
-def run_mongod():
-    return mongod.run_mongod(find_program("mongod"))
+def run_mongod(*options):
+    return mongod.run_mongod(find_program("mongod"), *options)
 
 
 @contextmanager
