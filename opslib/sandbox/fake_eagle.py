@@ -169,7 +169,8 @@ class FakeEagleApi:
 
     def run_query(self, query: Query) -> list[Record]:
         return self.collection.get_view(
-            (type(self), query), lambda: _sort_records(self._match_records(query), query.sort_keys)
+            (type(self).__name__, query),
+            lambda: _sort_records(self._match_records(query), query.sort_keys),
         )
 
     def _match_records(self, query: Query) -> list[Record]:
