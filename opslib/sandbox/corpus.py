@@ -2,8 +2,7 @@
 
 import bisect
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+from dataclasses import asdict, dataclass
 
 from opslib.model.values import Record
 from opslib.sandbox.eagle_responses import flatten_project, is_public
@@ -27,23 +26,12 @@ class CorpusSize:
     list_items: int
     largest_partition: int  # documents under one project
     largest_period: int  # comments in one period; a quarter of the periods have none
+    update_images: int = 0  # in addition to `documents`
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value < 1:
-                raise ValueError(f"A corpus needs {name} of at least 1, not {value}.")
-
-    def scale_by(self, factor: float) -> Self:
-        """Return every count times `factor`, and at least 1."""
-        return replace(self, **{key: max(1, round(n * factor)) for key, n in asdict(self).items()})
-
-    def skew_partitions(self) -> Self:
-        """Put half the documents in one project, and two fifths of the comments in one period."""
-        return replace(
-            self,
-            largest_partition=max(1, self.documents // 2),
-            largest_period=max(1, self.comments * 2 // 5),
-        )
+            if value < (minimum := 0 if name == "update_images" else 1):
+                raise ValueError(f"A corpus needs {name} of at least {minimum}, not {value}.")
 
 
 DEMO = CorpusSize(
@@ -57,18 +45,7 @@ DEMO = CorpusSize(
     list_items=20,
     largest_partition=110,
     largest_period=130,
-)
-PRODUCTION = CorpusSize(
-    projects=390,
-    notifications=17,
-    documents=61_000,
-    periods=1_200,
-    comments=50_000,
-    updates=2_500,
-    organizations=2_000,
-    list_items=213,
-    largest_partition=2_500,
-    largest_period=5_000,
+    update_images=4,
 )
 
 
@@ -94,6 +71,11 @@ def generate_corpus(corpus_size: CorpusSize, seed: int = 0) -> list[Record]:
         )
         for number in range(corpus_size.updates)
     ]
+    unpublished = _generate_unpublished(factory, corpus_size, projects, periods)
+    # Generated last, so that their count changes no other id. Inserted in the middle, so that the
+    # first and the last documents are ones that search lists.
+    middle = len(documents) // 2
+    documents[middle:middle] = _attach_update_images(factory, corpus_size.update_images, updates)
     published = [
         lists,
         organizations,
@@ -104,7 +86,6 @@ def generate_corpus(corpus_size: CorpusSize, seed: int = 0) -> list[Record]:
         comments,
         updates,
     ]
-    unpublished = _generate_unpublished(factory, corpus_size, projects, periods)
     return [record for kind in (*published, unpublished) for record in kind]
 
 
@@ -115,12 +96,12 @@ def build_project_rows(records: Iterable[Record]) -> list[Record]:
     The last two carry the ids of the first two notifications, which is the id collision.
     """
     kinds = ("Project", "ProjectNotification")
-    public = [r for r in records if r["_schemaName"] in kinds and is_public(r, "october")]
+    public = [r for r in records if r["_schemaName"] in kinds and is_public(r)]
     projects = [flatten_project(r) for r in public if r["_schemaName"] == "Project"]
     colliding_notifications = [r for r in public if r["_schemaName"] == "ProjectNotification"][:2]
     rows = [
         _build_project_row(
-            None if number % 8 == 7 else number + 1, eagle["name"], eagle["_id"], eagle
+            None if number % 8 == 7 else number + 1, eagle.get("name", ""), eagle["_id"], eagle
         )
         for number, eagle in enumerate(projects)
     ]
@@ -196,6 +177,23 @@ def _generate_comments(
     factory.random.shuffle(sizes)
     for period, size in zip(periods, [first_count, *sizes], strict=True):
         yield from (factory.create_comment(period, number) for number in range(size))
+
+
+def _attach_update_images(
+    factory: RecordFactory, image_count: int, updates: list[Record]
+) -> list[Record]:
+    """Return new images, which the Updates now name: each has a featured one and then a second."""
+    candidates = [update for update in updates if update["project"] and "status" in update]
+    images = []
+    for number in range(image_count):
+        update = candidates[number // 2 % len(candidates)]
+        images.append(factory.create_update_image(update, number))
+        reference = {"document": images[-1]["_id"], "alt": f"Site photograph {number + 1}"}
+        if "featuredImage" in update:
+            update.setdefault("images", []).append(reference)
+        else:
+            update["featuredImage"] = reference
+    return images
 
 
 def _generate_unpublished(
