@@ -17,8 +17,8 @@ from pymongo import MongoClient
 
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.mongod import convert_to_bson, run_mongod
-from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.wsgi_server import serve_app
+from tests.support.rate_limit import FixedWindowLimiter
 from tests.support.servers import is_setting
 from tests.support.servers.tools import find_program
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from opslib.common.clock import Clock
 from opslib.common.rate_limit import HttpRateLimiter, compute_retry_delay
 from opslib.errors import ThrottledError
-from opslib.sandbox.rate_limit import FixedWindowLimiter
 from tests.support.clock import FakeClock
+from tests.support.rate_limit import FixedWindowLimiter
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 REQUEST = httpx.Request("GET", "http://user:password@server.invalid/path?key=value")

@@ -3,7 +3,6 @@
 It maps records with opslib's own rules. For a project it stores only presence and access.
 """
 
-from collections.abc import Collection
 from datetime import timedelta
 from http import HTTPStatus
 from typing import NamedTuple
@@ -13,8 +12,6 @@ from flask import Flask, request
 from opslib.common.clock import Clock
 from opslib.demi.push_client import KEY_HEADER, ROUTES
 from opslib.demi.store import Store
-from opslib.eagle.mongo.push_payloads import RecordsById, build_payload
-from opslib.eagle.mongo.schemas import MODELS
 from opslib.model.access import is_sealed
 from opslib.model.change import Change
 from opslib.model.comparison import ApplyStatus
@@ -38,7 +35,6 @@ from opslib.sandbox.eagle_responses import flatten_project
 from opslib.sandbox.fake_cascade import MAX_ATTEMPTS, cascade_access
 from opslib.sandbox.pushed_rows import build_echo_row, build_project_row, limit_to_staff_restriction
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sandbox.record_collection import RecordCollection
 from opslib.sync.writer import ChangeWriter
 
 GATEWAY_LIMIT = 300
@@ -63,21 +59,6 @@ class FakePushHandler:
         self._store = store
         self._clock = clock
         self._writer = ChangeWriter(store, clock)
-        self.emailed: list[str] = []
-        """The ids of the Updates about which DEMI would have emailed subscribers."""
-
-    def push_record(
-        self, collection: RecordCollection, record_id: str, *, pushed_at: int | None = None
-    ) -> PushResponse:
-        """Push a record as eagle-api does after a write. `pushed_at` is epoch milliseconds."""
-        stamp = round(self._clock.now().timestamp() * 1000) if pushed_at is None else pushed_at
-        collection.refresh_records()
-        record = collection.get_record(record_id)
-        if record is None:
-            raise KeyError(record_id)
-        push_kind = {model.name: name for name, model in MODELS.items()}[record["_schemaName"]]
-        body = build_payload(push_kind, record, _ReferenceResolver(collection), stamp)
-        return self.handle_push(push_kind, record_id, body)
 
     def handle_push(self, push_kind: str, record_id: str, body: object) -> PushResponse:
         body = coerce_object(body)
@@ -121,8 +102,6 @@ class FakePushHandler:
         if not result.is_complete:
             is_conflict = result.status is ApplyStatus.CONFLICT
             return None if is_conflict else _build_error(500, result.error_message)
-        if row.get("notifiedBy") == "demi" and not stored.get("notifiedAt"):
-            self.emailed.append(row["id"])
         is_access_changed = (
             not stored or compare_access(stored.get("read"), row["read"]) is not AccessChange.SAME
         )
@@ -184,17 +163,6 @@ class FakePushHandler:
         if publish_date and self._clock.now() - publish_date <= _NOTIFICATION_WINDOW:
             return row | {"notifiedBy": "demi"}
         return row | {"notifiedAt": None, "notifiedBy": None}
-
-
-class _ReferenceResolver:
-    def __init__(self, collection: RecordCollection) -> None:
-        self._collection = collection
-
-    def list_items(self) -> RecordsById:
-        return {item["_id"]: item for item in self._collection.list_records("List")}
-
-    def get_organizations(self, ids: Collection[str]) -> RecordsById:
-        return {key: record for key in ids if (record := self._collection.get_record(key))}
 
 
 def create_app(handler: FakePushHandler, *, key: str, limiter: FixedWindowLimiter) -> Flask:

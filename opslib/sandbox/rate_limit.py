@@ -12,14 +12,12 @@ class FixedWindowLimiter:
     """Allows `limit` requests in `window` seconds. A window opens with its first request.
 
     Times, in the headers too, are seconds of `clock`, so a client on a sped-up clock of the same
-    speed waits just long enough. `requests` counts every request, and `throttled` the 429s.
+    speed waits just long enough.
     """
 
     def __init__(self, limit: int = 200, window: int = 60, clock: Clock | None = None) -> None:
         self.limit = limit
         self.window = window
-        self.requests = 0
-        self.throttled = 0
         self._clock = clock or Clock()
         self._lock = threading.Lock()
         self._window_end = -math.inf
@@ -38,8 +36,6 @@ class FixedWindowLimiter:
             if now >= self._window_end:
                 self._window_end, self._window_request_count = now + self.window, 0
             self._window_request_count += 1
-            self.requests += 1
-            self.throttled += self._window_request_count > self.limit
             return self.limit - self._window_request_count, min(
                 self.window, math.ceil(self._window_end - now)
             )

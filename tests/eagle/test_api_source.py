@@ -12,7 +12,6 @@ from opslib.common.clock import Clock
 from opslib.errors import ReadError
 from opslib.model.kinds import COMMENTS
 from opslib.sandbox.corpus import DEMO, generate_corpus
-from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.record_collection import TextId
 from tests.eagle.fixtures import (
     build_comments,
@@ -25,6 +24,7 @@ from tests.eagle.fixtures import (
     scan_comments,
     scan_dataset,
 )
+from tests.support.rate_limit import FixedWindowLimiter
 from tests.support.servers.faults import ALWAYS, add_headers, return_status, rewrite_body
 
 both_versions = pytest.mark.parametrize("api_version", ["january", "october"])

@@ -7,12 +7,12 @@ from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.demi.store import WriteOperation
 from opslib.model.kinds import KINDS, PERIODS
-from opslib.sandbox.fake_demi import FakePushHandler, create_app
 from opslib.sandbox.pushed_rows import build_echo_row, build_project_row
 from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.record_collection import RecordCollection
 from opslib.sandbox.seed import load_rows
 from tests.rules.cases import parametrize_current_cases
+from tests.support.fake_demi import FakePushHandler, create_app
 
 KEY = "test-subscription-key"
 PUBLIC, STAFF = ["public", "staff", "sysadmin"], ["staff", "sysadmin"]

@@ -3,8 +3,8 @@ import pytest
 from flask import Flask
 
 from opslib.common.clock import Clock
-from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.wsgi_server import serve_app
+from tests.support.rate_limit import FixedWindowLimiter
 
 
 class FakeClock(Clock):

@@ -22,8 +22,8 @@ from opslib.runs.directory import get_runs_root
 from opslib.runs.listing import list_stored_runs
 from opslib.sandbox.corpus import DEMO
 from opslib.sandbox.drift import get_first_notification, inject_id_collision
-from opslib.sandbox.fake_demi import FakePushHandler
 from opslib.sandbox.seed import build_mirror_rows, load_rows
+from tests.support.fake_demi import FakePushHandler
 
 SMALL = replace(DEMO, documents=60, periods=10, comments=160, updates=12, largest_period=30)
 """12 projects, 3 notifications, 20 list items and 20 organizations; 88 comments in one period."""

@@ -15,7 +15,6 @@ from opslib.model.comparison import MASKED
 from opslib.model.kinds import CONTAINERS, KINDS
 from opslib.runs.directory import RunDirectory, get_runs_root
 from opslib.runs.pairing import Pairing, save_pairing
-from opslib.sandbox import fake_demi
 from opslib.sandbox.corpus import generate_corpus
 from opslib.sandbox.environment import open_sandbox
 from opslib.sandbox.mongod import convert_to_bson
@@ -23,6 +22,7 @@ from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.seed import load_rows
 from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import MirrorSettings
+from tests.support import fake_demi
 from tests.support.clock import FakeClock
 from tests.support.environment import PUBLIC, SMALL
 from tests.support.fake_gateway import KEY, FakeGateway

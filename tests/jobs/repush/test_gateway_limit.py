@@ -12,10 +12,10 @@ from opslib.demi.sqlite import SqliteStore
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.fake_demi import FakePushHandler, create_app
 from opslib.sandbox.mongod import convert_to_bson
-from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.wsgi_server import serve_app
 from tests.support.clock import FakeClock
 from tests.support.fake_gateway import KEY
+from tests.support.rate_limit import FixedWindowLimiter
 
 
 @pytest.fixture
