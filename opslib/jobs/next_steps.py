@@ -105,6 +105,12 @@ class _FindingSteps:
     force: bool
 
     def iterate_steps(self) -> Iterator[NextStep]:
+        if rejected := self._select_results(ApplyStatus.REJECTED):
+            keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
+            yield build_manual_step(
+                f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the "
+                "reason."
+            )
         yield from self._iterate_repair_steps()
         repush_steps = list(self._iterate_repush_steps()) if self.is_finished else []
         yield from (step for step in repush_steps if step.is_alternative)
@@ -116,16 +122,11 @@ class _FindingSteps:
             )
         yield from (step for step in repush_steps if not step.is_alternative)
         yield from self._iterate_takedown_steps()
-        if rejected := self._select_results(ApplyStatus.REJECTED):
-            keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
-            yield build_manual_step(
-                f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the "
-                "reason."
-            )
 
     def _iterate_repair_steps(self) -> Iterator[NextStep]:
         leaks = [result for result in self.results if Finding.LEAK in result.findings]
-        others = list(filter(_is_fixed_by_plain_repair, self.results))
+        unseeded = {r.key for r in self.results if (p := r.missing_parent) and p.kind is PROJECTS}
+        others = [result for result in self.results if _is_fixed_by_plain_repair(result, unseeded)]
         missing_parents = filter(None, (result.missing_parent for result in others))
         parent_keys = {parent.key for parent in missing_parents} - {r.key for r in self.results}
         targets: dict[str, Any] = {"ids_file": self.directory.findings_file}
@@ -213,11 +214,12 @@ class _FindingSteps:
         return {"ids_file": self.directory.path / file_name}
 
 
-def _is_fixed_by_plain_repair(result: RecordResult) -> bool:
+def _is_fixed_by_plain_repair(result: RecordResult, unseeded: set[str]) -> bool:
+    """`unseeded` are the keys of the records that wait for a project to be seeded."""
     if Finding.LEAK in result.findings:
         return False
     if parent := result.missing_parent:
-        return parent.kind is not PROJECTS
+        return parent.kind is not PROJECTS and parent.key not in unseeded
     return result.action is not None or result.skip_reason in _RETRY_REASONS
 
 

@@ -197,8 +197,10 @@ class SyncRun:
         """Return the view of the comparison. A live run shows its writes in the later steps."""
         coverage, results = self.log.coverage, self.log.list_found()
         names = (name for name, state in coverage.items() if state != "skipped")
+        if self.writer:
+            results = [result._replace(apply_status=ApplyStatus.PENDING) for result in results]
         return FindingsView(
-            [result._replace(action=None) for result in results] if self.writer else results,
+            results,
             compared={name: self.log.compared_counts[name] for name in names},
             coverage=coverage,
             incidents=self.engine.root_causes.list_incidents(),

@@ -100,6 +100,8 @@ class SkipReason(Enum):
 
 
 class ApplyStatus(Enum):
+    PENDING = auto()
+    """A later step of this live run writes it."""
     APPLIED = auto()
     CONFLICT = auto()
     """Another writer changed the row or its parent during every attempt."""

@@ -182,7 +182,11 @@ def format_unresolved_reason(result: RecordResult) -> str:
 
 def format_action(result: RecordResult) -> str:
     """Return the `action` column of findings.csv, with its `would`, `done:` or `left:` prefix."""
-    action = result.action and f"{'done:' if result.is_applied else 'would'} {result.action}"
+    prefixes: dict[ApplyStatus | None, str] = {
+        ApplyStatus.APPLIED: "done:",
+        ApplyStatus.PENDING: "planned:",
+    }
+    action = result.action and f"{prefixes.get(result.apply_status, 'would')} {result.action}"
     reason = format_unresolved_reason(result)
     return "; ".join(filter(None, (action, reason and f"left: {reason}")))
 

@@ -10,7 +10,7 @@ from more_itertools import chunked, take
 from opslib.common.clock import ServerClock
 from opslib.common.spool import Spool
 from opslib.demi.rows import RowReader
-from opslib.eagle.source import RecordBatch, Source
+from opslib.eagle.source import RecordBatch, Source, is_update_image
 from opslib.errors import ReadError
 from opslib.model.comparison import RecordPair
 from opslib.model.kinds import KINDS, LISTS, ROOT_KINDS, Kind
@@ -92,7 +92,7 @@ class PairReader:
         for batch in self._scan_records(
             kind, scope_key, unread_parents.difference(skipped_parents)
         ):
-            record_count += len(batch.records)
+            record_count += sum(not is_update_image(record) for record in batch.records)
             completed_parents = tuple(unread_parents.intersection(batch.completed_parents))
             unread_parents.difference_update(completed_parents)
             # Small batches stay in the processor's cache while they are compared.

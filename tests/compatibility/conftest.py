@@ -5,12 +5,12 @@ from operator import attrgetter
 import pytest
 
 from opslib.demi.sqlite import SqliteStore
-from opslib.sandbox.fake_eagle import create_app
 from opslib.sandbox.mongod import convert_to_bson
 from opslib.sandbox.record_collection import RecordCollection
 from opslib.sandbox.seed import load_rows
 from opslib.sandbox.wsgi_server import serve_app
 from tests.compatibility.released_files import RELEASES
+from tests.support.eagle_versions import create_app
 from tests.support.environment import SyncEnvironment
 from tests.support.fake_gateway import KEY, FakeGateway
 from tests.support.servers.mongo import create_scratch_collection
@@ -50,7 +50,8 @@ def open_released_environment(release, monkeypatch, tmp_path):
             records = release.read_json("eagle-records.json")
             path = tmp_path / ("repaired.sqlite" if is_repaired else "drifted.sqlite")
             collection = RecordCollection(records)
-            api_url = stack.enter_context(serve_app(create_app(collection))) + "/api/public"
+            app = create_app(collection, api_version="october")  # the one that the releases read
+            api_url = stack.enter_context(serve_app(app)) + "/api/public"
             monkeypatch.setenv("EAGLE_API_BASE", api_url)
             monkeypatch.setenv("COSMOS_ENDPOINT", f"sqlite:///{path}")
             if is_repaired:

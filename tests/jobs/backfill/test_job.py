@@ -242,7 +242,10 @@ class TestParents:
         run = Backfill.run(live=True, only="comments")
 
         assert (run.result.counts["comments"]["dropped"], run.result.exit_code) == (160, 3)
-        assert get_commands(run) == ["opslib backfill --live --only commentPeriods,comments"]
+        parents = run.folder.path / "missing-parents.txt"
+        assert get_commands(run) == [
+            f"opslib repair --from-run {run.result.run} --ids-file {parents}"
+        ]
         assert environment.list_rows("comments") == []
 
     def test_mirror_without_projects_stops_run_before_any_write(self, create_environment):
@@ -418,7 +421,10 @@ def test_unpublished_row_is_reported_and_not_deleted(environment):
     run = Backfill.run(live=True)
     assert environment.get_row("comments", comment)
     assert get_drift(run) == {("comments", "unpublishedOrDeleted", comment)}
-    assert get_commands(run) == [f"opslib repair --from-run {run.result.run} --hide-unpublished"]
+    assert get_commands(run) == [
+        f"opslib repair --from-run {run.result.run} --hide-unpublished",
+        f"opslib repush --from-run {run.result.run}",
+    ]
 
 
 def test_oversized_row_fails_only_itself_and_its_checkpoint(cutover):

@@ -15,7 +15,6 @@ from opslib.model.comparison import MASKED
 from opslib.model.kinds import CONTAINERS, KINDS
 from opslib.runs.directory import RunDirectory, get_runs_root
 from opslib.runs.pairing import Pairing, save_pairing
-from opslib.sandbox import fake_demi
 from opslib.sandbox.corpus import generate_corpus
 from opslib.sandbox.environment import open_sandbox
 from opslib.sandbox.mongod import convert_to_bson
@@ -23,6 +22,7 @@ from opslib.sandbox.rate_limit import FixedWindowLimiter
 from opslib.sandbox.seed import load_rows
 from opslib.sandbox.wsgi_server import serve_app
 from opslib.settings import MirrorSettings
+from tests.support import fake_demi
 from tests.support.clock import FakeClock
 from tests.support.environment import PUBLIC, SMALL
 from tests.support.fake_gateway import KEY, FakeGateway
@@ -370,16 +370,16 @@ def test_period_row_agrees_only_if_a_demi_version_stores_it(environment, record,
     assert run_doctor().result.exit_code == exit_code
 
 
-@pytest.mark.parametrize("is_newest", [True, False])
-def test_update_row_of_either_demi_version_agrees(environment, is_newest):
+@pytest.mark.parametrize("has_project_roles", [False, True])
+def test_legacy_update_row_agrees_only_with_project_roles(environment, has_project_roles):
     project = get_project_row(environment.store)
     content = {"status": "published", "publishDate": "2020-01-01T00:00:00.000Z"}
     record = {"_id": PERIOD, "project": project["eagleId"], "read": [], **content}
-    row = build_pushed_row(record, projectId=project["eagleId"], read=[], **content)
-    newest_fields = {"read": project["read"], "complianceAndEnforcement": False}
-    environment.add_row("updates", row | newest_fields if is_newest else row)
+    read = project["read"] if has_project_roles else []
+    row = build_pushed_row(record, projectId=project["eagleId"], read=read, **content)
+    environment.add_row("updates", row | {"complianceAndEnforcement": False})
 
-    assert get_mismatches(run_doctor()) == set()
+    assert get_mismatches(run_doctor()) == (set() if has_project_roles else {("updates", "read")})
 
 
 def test_owned_rows_are_counted_by_kind(environment):
