@@ -30,7 +30,7 @@ def test_repush_hides_comment_whose_unpublish_push_was_lost(sandbox):
     assert get_drift(reconcile) == {("comments", "unpublishedOrDeleted", comment)}
 
     (command,) = (line for line in get_commands(reconcile) if line and "repush --from-run" in line)
-    pushed = run_cli_in_process(*shlex.split(command)[1:])
+    pushed = run_cli_in_process(*shlex.split(command)[1:], "--live")
     assert (pushed.returncode, "Pushed 1 comment." in pushed.stdout) == (0, True)
     (row,) = sandbox.store.get_rows("comments", [comment])
     assert (row["read"], row["isPublished"]) == (["staff"], False)
