@@ -1,6 +1,7 @@
 """A fake of the newest DEMI's push routes, and of the gateway in front of them.
 
-It maps records with opslib's own rules. For a project it stores only presence and access.
+It maps records with opslib's own rules.
+Of a project it merges only the name and the description.
 """
 
 from datetime import timedelta
@@ -12,15 +13,25 @@ from flask import Flask, request
 from opslib.common.clock import Clock
 from opslib.demi.push_client import KEY_HEADER, ROUTES
 from opslib.demi.store import Store
+from opslib.errors import StoreError
 from opslib.model.access import is_sealed
-from opslib.model.change import Change
-from opslib.model.comparison import ApplyStatus
-from opslib.model.kinds import COMMENTS, DOCUMENTS, PERIODS, PROJECTS, PUSH_KINDS, Kind
+from opslib.model.kinds import (
+    COMMENTS,
+    DOCUMENTS,
+    NOTIFICATIONS,
+    ORGANIZATIONS,
+    PERIODS,
+    PROJECTS,
+    PUSH_KINDS,
+    UPDATES,
+    Kind,
+)
 from opslib.model.parents import ParentEntry
-from opslib.model.rows import CASCADE_PENDING_AT, MOVED_FROM, is_externally_owned
+from opslib.model.rows import CASCADE_PENDING_AT, is_externally_owned
 from opslib.model.values import (
     Record,
     Row,
+    coerce_list,
     coerce_object,
     get_reference_id,
     is_object_id,
@@ -30,12 +41,15 @@ from opslib.model.values import (
 from opslib.rules.access import AccessChange, compare_access, compute_acl
 from opslib.rules.parents import ParentIndex, sort_by_precedence
 from opslib.rules.rows import build_row
-from opslib.rules.takedowns import remove_hide_marker
 from opslib.sandbox.eagle_responses import flatten_project
-from opslib.sandbox.fake_cascade import MAX_ATTEMPTS, cascade_access
-from opslib.sandbox.pushed_rows import build_echo_row, build_project_row, limit_to_staff_restriction
+from opslib.sandbox.fake_cascade import MAX_ATTEMPTS, FakeRowWriter, get_move_marker
+from opslib.sandbox.pushed_rows import (
+    build_echo_row,
+    build_project_row,
+    limit_to_staff_restriction,
+    select_retained_fields,
+)
 from opslib.sandbox.rate_limit import FixedWindowLimiter
-from opslib.sync.writer import ChangeWriter
 
 GATEWAY_LIMIT = 300
 """Requests per minute."""
@@ -52,13 +66,22 @@ def _build_error(status: int, message: str, **fields: str) -> PushResponse:
     return PushResponse({"error": message, **fields}, status)
 
 
+def _needs_cascade(kind: Kind, stored: Row, row: Row) -> bool:
+    if not stored or stored.get(CASCADE_PENDING_AT):
+        return True
+    if kind is PROJECTS:
+        return set(coerce_list(stored.get("read"))) != set(row["read"])
+    is_moved = kind.get_partition_key(stored) != kind.get_partition_key(row)
+    return is_moved or compare_access(stored.get("read"), row["read"]) is not AccessChange.SAME
+
+
 class FakePushHandler:
     """DEMI's handling of a push, without HTTP. Thread-safe."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
-        self._writer = ChangeWriter(store, clock)
+        self.writer = FakeRowWriter(store, clock)
 
     def handle_push(self, push_kind: str, record_id: str, body: object) -> PushResponse:
         body = coerce_object(body)
@@ -68,9 +91,12 @@ class FakePushHandler:
         kind = PUSH_KINDS[push_kind]
         if kind is PROJECTS and not flatten_project(record).get("name"):
             return _build_error(400, "The project has no usable legislation block")
-        for _ in range(MAX_ATTEMPTS):
-            if response := self._attempt_push(kind, body):
-                return response
+        try:
+            for _ in range(MAX_ATTEMPTS):
+                if response := self._attempt_push(kind, body):
+                    return response
+        except StoreError as error:
+            return _build_error(500, str(error))
         return _build_error(503, "The row changed during every attempt; send it again")
 
     def _attempt_push(self, kind: Kind, body: Record) -> PushResponse | None:
@@ -80,7 +106,7 @@ class FakePushHandler:
         copies = self._find_rows(kind, record["_id"]) or self._find_unclaimed(kind, record, parent)
         if kind is PROJECTS:  # a Track row and an `eagle-` row can share an Eagle id
             copies = sort_by_precedence(kind, copies)[:1]
-        old_partitions = {row[MOVED_FROM] for row in copies if MOVED_FROM in row}
+        old_partitions = {row.get(get_move_marker(kind)) for row in copies} - {None}
         current = [row for row in copies if kind.get_partition_key(row) not in old_partitions]
         if len(current) > 1:
             return _build_error(409, "This id is stored more than once")
@@ -95,20 +121,13 @@ class FakePushHandler:
         if kind is DOCUMENTS and is_sealed(stored):
             return PushResponse({"ok": True})
 
-        row = self._build_row(kind, body, remove_hide_marker(stored), parent)
+        row = self._build_row(kind, body, stored, parent)
         row |= {} if stamp is None else {"eaglePushedAt": stamp}
-        is_cascade_pending = row.pop(CASCADE_PENDING_AT, None)
-        [result] = self._writer.apply_changes([Change(kind, record["_id"], tuple(copies), (row,))])
-        if not result.is_complete:
-            is_conflict = result.status is ApplyStatus.CONFLICT
-            return None if is_conflict else _build_error(500, result.error_message)
-        is_access_changed = (
-            not stored or compare_access(stored.get("read"), row["read"]) is not AccessChange.SAME
-        )
-        needs_cascade = is_access_changed or is_cascade_pending
-        if needs_cascade and not cascade_access(self._store, self._clock, kind, row):
+        if not self.writer.save_row(kind, copies, row):
+            return None
+        if _needs_cascade(kind, stored, row) and not self.writer.cascade_access(kind, row):
             return _build_error(500, "The row was written, but its cascade failed")
-        action = "delete" if record.get("isDeleted") else "upsert"
+        action = "delete" if record.get("isDeleted") and row.get("isDeleted") else "upsert"
         return PushResponse({"id": row["id"], "action": action})
 
     def _find_rows(self, kind: Kind, key: str) -> list[Row]:
@@ -134,17 +153,21 @@ class FakePushHandler:
         return index.select_parent(kind, parent_key)
 
     def _build_row(self, kind: Kind, body: Record, stored: Row, parent: ParentEntry | None) -> Row:
-        record, parent_acl = body["doc"], parent.get_acl_for(kind) if parent else None
+        record = body["doc"]
+        is_capped = parent and (parent.kind is not NOTIFICATIONS or kind is UPDATES)
+        parent_acl = list(parent.acl) if parent and is_capped else None
         if kind is PROJECTS:
-            return build_project_row(record, stored)
+            return build_project_row(record, stored) | {"updatedAt": self.writer.get_timestamp()}
         if stored and is_externally_owned(stored):
             return build_echo_row(kind, record, stored, parent_acl)
-        if "sources" in stored:  # a push replaces the copy of Eagle's record
-            stored = stored | {"sources": coerce_object(stored["sources"]) | {"eagle": {}}}
+        acl = compute_acl(kind, record, parent_acl)
+        if kind is ORGANIZATIONS:  # Eagle's ACL counts only when the row is created
+            acl = stored.get("read", acl)
+        stored = select_retained_fields(kind, stored)
         row = build_row(
             kind,
             record,
-            read=limit_to_staff_restriction(compute_acl(kind, record, parent_acl), stored),
+            read=limit_to_staff_restriction(acl, stored),
             placement=parent.build_placement(kind) if parent else {},
             stored=stored or None,
             labels={

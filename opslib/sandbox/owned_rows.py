@@ -15,13 +15,14 @@ from opslib.model.kinds import (
 )
 from opslib.model.rows import strip_system_fields
 from opslib.model.values import Row
-from opslib.rules.access import replace_acl
+from opslib.rules.access import compute_own_acl, get_owner_record, replace_acl
 from opslib.rules.mappings import map_content
 from opslib.sandbox.seed import load_rows
 
 NATIVE_PROJECT_ID, DELETED_PROJECT_ID = "9001", "9002"
 ENGAGE_PERIOD_ID = "engage-1"
 ENGAGE_URL = "https://engage.example/draft-conditions"
+STAFF_USER = "staff.user"
 
 _PUBLIC = ["staff", "idir", "public"]
 _TIMESTAMP = "2025-11-20T00:00:00.000Z"
@@ -43,6 +44,20 @@ def add_owned_rows(store: Store) -> None:
         fields = {"sourceSystem": "demi", "syncVersion": 1, "sources": sources}
         _patch_row(store, PERIODS, period, fields)
     load_rows(store, ((kind.container, row) for kind, row in _build_owned_rows(projects[0])))
+
+
+def take_over_row(kind: Kind, row: Row, timestamp: str) -> Row:
+    """Return `row` with the fields that every staff write in DEMI sets."""
+    row = row | {"syncVersion": row.get("syncVersion", 0) + 1}
+    if kind is PROJECTS:
+        return {"demiOwnedAt": timestamp, **row, "updatedAt": timestamp}
+    if kind is DOCUMENTS:
+        return {"levelThreeReleasedAt": None, **row, "sourceSystem": "demi", "updatedAt": timestamp}
+    if kind.parents:
+        owner_record = {"read": compute_own_acl(get_owner_record(row).get("read") or row["read"])}
+        owner_record |= {"status": row.get("status")} if kind is UPDATES else {}
+        row["sources"] = {"demi": owner_record, **row["sources"]}
+    return row | {"sourceSystem": "demi", "updatedBy": STAFF_USER, "dateUpdated": timestamp}
 
 
 def _build_owned_rows(project: Row) -> list[tuple[Kind, Row]]:

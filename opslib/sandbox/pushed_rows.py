@@ -1,12 +1,47 @@
-"""The rows that the newest DEMI stores for a push onto a project, or onto a row that it owns."""
+"""What the newest DEMI keeps of a stored row in a push: of a project, an owned row or another."""
 
 from opslib.model.access import Acl, is_sealed
-from opslib.model.kinds import COMMENTS, DOCUMENTS, PERIODS, PROJECTS, Kind
-from opslib.model.rows import is_deleted_in_demi, is_project_owned_by_demi
+from opslib.model.kinds import COMMENTS, DOCUMENTS, NOTIFICATIONS, PERIODS, PROJECTS, UPDATES, Kind
+from opslib.model.rows import (
+    CASCADE_PENDING_AT,
+    HIDE_MARKER,
+    PENDING,
+    PENDING_AT,
+    is_deleted_in_demi,
+    is_project_owned_by_demi,
+    is_taken_over,
+)
 from opslib.model.values import Record, Row, coerce_list, coerce_object, get_raw_record
 from opslib.rules.access import compute_acl, compute_own_acl, constrain_acl, narrow_acl, replace_acl
 from opslib.rules.mappings import ADDED_PERIOD_FIELDS, map_comment_period
 from opslib.sandbox.eagle_responses import flatten_project
+
+_COMMON_RETAINED_FIELDS = ("read", "sealedAt", "sources", "eaglePushedAt", "syncOut", "syncVersion")
+_RETAINED_FIELDS = {
+    NOTIFICATIONS: ("notificationReceivedDate",),
+    UPDATES: (
+        *("notifiedAt", "notifiedBy", "notifyClaimedAt", "notifySentAt", "notifyFailedAt"),
+        *("notifyCancelledAt", "notifyAttempts"),
+    ),
+    DOCUMENTS: (
+        *("contentExtracted", "contentExtractedAt", "contentPageCount", "contentExtractionError"),
+        *("extraction", "extractionMethod", "extractionQueuedAt", "pageNumbered", "pageCount"),
+        *("chunkIngestFailures", "chunkIngestFailedAt", "pdfTitle"),
+        *("ownRead", "levelHeldAt", "levelHeldReason", "levelThreeReleasedAt"),
+    ),
+}
+_MERGED_PROJECT_FIELDS = ("name", "description")
+_COPIED_PROJECT_FIELD_PREFIXES = ("legislation", "currentLegislationYear")
+
+
+def select_retained_fields(kind: Kind, stored: Row) -> Row:
+    """Return the fields of a mirrored row that survive a push. DEMI drops every other."""
+    fields = (*_COMMON_RETAINED_FIELDS, *_RETAINED_FIELDS.get(kind, ()))
+    fields += (PENDING, PENDING_AT) if stored.get(PENDING) is True else ()
+    row = {field: stored[field] for field in fields if field in stored}
+    if "sources" in row:
+        row["sources"] = coerce_object(row["sources"]) | {"eagle": {}}
+    return row
 
 
 def limit_to_staff_restriction(acl: Acl, stored: Row) -> Acl:
@@ -17,13 +52,12 @@ def limit_to_staff_restriction(acl: Acl, stored: Row) -> Acl:
 
 
 def build_project_row(record: Record, stored: Row) -> Row:
-    """Return the project's presence and access after a push. Its content is not merged."""
+    """Return the project's row after a push, without the content that DEMI derives."""
     is_deleted = record.get("isDeleted") is True
-    raw_record = flatten_project(record) | ({"isDeleted": True} if is_deleted else {})
-    row = stored or {
+    raw_record = flatten_project(record) | record
+    row = {k: v for k, v in stored.items() if k not in (HIDE_MARKER, CASCADE_PENDING_AT)} or {
         "id": f"eagle-{record['_id']}",
         "eagleId": record["_id"],
-        "name": raw_record["name"],
         "trackProjectId": None,
         **PROJECTS.constants,
     }
@@ -32,11 +66,22 @@ def build_project_row(record: Record, stored: Row) -> Row:
     row = row | {
         "sources": {"track": None, **coerce_object(row.get("sources")), "eagle": raw_record}
     }
+    if not is_taken_over(stored):
+        row |= _merge_project_content(raw_record, coerce_object(row["sources"]["track"]))
     if stored and is_project_owned_by_demi(stored):
         return row
     row.pop("isDeleted", None)
     acl = limit_to_staff_restriction(compute_acl(PROJECTS, record, None), stored)
     return replace_acl(row | ({"isDeleted": True} if is_deleted else {}), acl)
+
+
+def _merge_project_content(raw_record: Record, track_record: Record) -> Row:
+    """Track's values take precedence, and Eagle's fill the gaps."""
+    content = {k: v for k, v in raw_record.items() if k.startswith(_COPIED_PROJECT_FIELD_PREFIXES)}
+    for field in _MERGED_PROJECT_FIELDS:
+        if value := track_record.get(field) or raw_record.get(field):
+            content[field] = value
+    return content
 
 
 def build_echo_row(kind: Kind, record: Record, stored: Row, parent_acl: Acl | None) -> Row:

@@ -43,12 +43,14 @@ class SyncEnvironment:
         self.requests = requests
         """The path and query of each request that Eagle has had."""
         self.pushes = FakePushHandler(store, Clock())
+        self.demi = self.pushes.writer
+        """The first argument of each function in `staff_writes`."""
 
     def seed_mirror(self, *kinds):
         """Load these kinds, or all, in sync with the generated corpus."""
         selected_kinds = kinds or KINDS
         rows = build_mirror_rows(self.records)
-        load = _import_rows if isinstance(self.store, SqliteStore) else load_rows
+        load = import_rows if isinstance(self.store, SqliteStore) else load_rows
         load(self.store, ((k.container, row) for k, row in rows if k.name in selected_kinds))
         return self
 
@@ -125,7 +127,7 @@ class SyncEnvironment:
         }
 
 
-def _import_rows(store, rows):
+def import_rows(store, rows):
     """Store what `load_rows` would, in one transaction for each container instead of partition."""
     rows_by_container = defaultdict(list)
     for container, row in rows:
