@@ -1,9 +1,10 @@
-"""Adds one of each sort of row that DEMI or ENGAGE owns to a seeded mirror."""
+"""Adds to a seeded mirror one of each sort of row that DEMI, its staff or ENGAGE have written."""
 
 from uuid import NAMESPACE_OID, uuid5
 
 from opslib.demi.store import Store, WriteOperation
 from opslib.model.kinds import (
+    CHUNKS,
     COMMENTS,
     DOCUMENTS,
     NOTIFICATIONS,
@@ -13,16 +14,30 @@ from opslib.model.kinds import (
     UPDATES,
     Kind,
 )
-from opslib.model.rows import strip_system_fields
+from opslib.model.rows import is_taken_over, strip_system_fields
 from opslib.model.values import Row
 from opslib.rules.access import compute_own_acl, get_owner_record, replace_acl
 from opslib.rules.mappings import map_content
-from opslib.sandbox.seed import load_rows
+from opslib.sandbox.fake_cascade import get_move_marker
+from opslib.sandbox.seed import build_chunk_rows, load_rows
 
 NATIVE_PROJECT_ID, DELETED_PROJECT_ID = "9001", "9002"
 ENGAGE_PERIOD_ID = "engage-1"
 ENGAGE_URL = "https://engage.example/draft-conditions"
 STAFF_USER = "staff.user"
+
+INCLUDE_UNHANDLED_STATES = False
+"""Whether the sandbox and the random tests include the states that the jobs get wrong."""
+
+_STAFF_EDITS: dict[Kind, Row] = {
+    ORGANIZATIONS: {"city": "Edited in DEMI"},
+    NOTIFICATIONS: {"description": "Edited in DEMI."},
+    UPDATES: {"headline": "Edited in DEMI"},
+    DOCUMENTS: {"description": "Edited in DEMI."},
+    COMMENTS: {"isAnonymous": True, "eaoNotes": "Name withheld on request."},
+}
+_EXTRACTION_INTERVAL = 10
+"""One document in this many has chunks."""
 
 _PUBLIC = ["staff", "idir", "public"]
 _TIMESTAMP = "2025-11-20T00:00:00.000Z"
@@ -32,7 +47,7 @@ def add_owned_rows(store: Store) -> None:
     """Add the rows, none of which is drift. The mirror needs a public project with an Eagle id.
 
     The first such project gets children from DEMI and ENGAGE. DEMI takes over the last one, and
-    the last period that is under a project.
+    the last period that is under a project. Staff edit one row of each other kind.
     """
     projects = [row for row in store.scan_rows(PROJECTS.container) if row["isPublished"]]
     projects.sort(key=lambda row: (len(row["id"]), row["id"]))
@@ -40,10 +55,52 @@ def add_owned_rows(store: Store) -> None:
     _patch_row(store, PROJECTS, projects[-1], {"demiOwnedAt": _TIMESTAMP})
     periods = store.scan_rows(PERIODS.container, where=("projectId", project_ids))
     if period := max(periods, key=lambda row: row["id"], default=None):
-        sources = period["sources"] | {"demi": {"read": _PUBLIC}}
-        fields = {"sourceSystem": "demi", "syncVersion": 1, "sources": sources}
-        _patch_row(store, PERIODS, period, fields)
+        _patch_row(store, PERIODS, period, take_over_row(PERIODS, period, _TIMESTAMP))
+    _add_chunks(store)
+    _add_staff_edits(store)
     load_rows(store, ((kind.container, row) for kind, row in _build_owned_rows(projects[0])))
+
+
+def _list_editable_rows(store: Store, kind: Kind) -> list[Row]:
+    """Return the public mirrored rows, by id, outside the id collision and DEMI's projects."""
+    projects = list(store.scan_rows(PROJECTS.container))
+    notification_ids = {row["id"] for row in store.scan_rows(NOTIFICATIONS.container)}
+    excluded_ids = notification_ids & {row["eagleId"] for row in projects}
+    excluded_ids |= {row[f] for row in projects if is_taken_over(row) for f in ("id", "eagleId")}
+    rows = (
+        row
+        for row in store.scan_rows(kind.container)
+        if kind.constants.items() <= row.items()
+        and row["isPublished"]
+        and excluded_ids.isdisjoint((row["id"], row.get("projectId")))
+    )
+    return sorted(rows, key=lambda row: row["id"])
+
+
+def _add_chunks(store: Store) -> None:
+    for row in _list_editable_rows(store, DOCUMENTS)[::_EXTRACTION_INTERVAL]:
+        if not row["contentExtracted"]:
+            _patch_row(store, DOCUMENTS, row, {"contentExtracted": True, "contentPageCount": 2})
+            load_rows(store, ((CHUNKS, chunk) for chunk in build_chunk_rows(DOCUMENTS, row, 2)))
+
+
+def _add_staff_edits(store: Store) -> None:
+    """Edit the middle row of each kind, because the demo's drift is in the first and last ones."""
+
+    def select_rows(kind: Kind, count: int = 1) -> list[Row]:
+        rows = _list_editable_rows(store, kind)
+        return rows[len(rows) // 2 :][:count]
+
+    for kind, fields in _STAFF_EDITS.items():
+        for row in select_rows(kind):
+            _patch_row(store, kind, row, take_over_row(kind, row, _TIMESTAMP) | fields)
+    for comment in select_rows(COMMENTS, 2)[1:]:
+        _patch_row(store, COMMENTS, comment, {get_move_marker(COMMENTS): None})
+    if INCLUDE_UNHANDLED_STATES:
+        for period in select_rows(PERIODS):
+            count = (period["commentIdCount"] or 0) + 1
+            fields = {"commentIdCount": count, get_move_marker(PERIODS): None}
+            _patch_row(store, PERIODS, period, fields)
 
 
 def take_over_row(kind: Kind, row: Row, timestamp: str) -> Row:

@@ -3,7 +3,7 @@
 from itertools import count
 from uuid import UUID
 
-from tests.support import oracle
+from tests.support import oracle, staff_writes
 from tests.support.environment import PRIVATE, PUBLIC
 from tests.support.random_mutations import RandomMutator
 
@@ -37,9 +37,7 @@ class MirrorMutator(RandomMutator):
 
     def _choose_mirrored_row(self, container):
         """Return a row that is stored once and is not owned, or None."""
-        rows = sorted(self.environment.list_rows(container), key=lambda row: row["id"])
-        row_ids = [row["id"] for row in rows]
-        rows = [row for row in rows if row_ids.count(row["id"]) == 1 and not oracle.is_owned(row)]
+        rows = [row for row in self.list_unique_rows(container) if not oracle.is_owned(row)]
         return self.random.choice(rows or [None])
 
     def _change_access(self, container, row):
@@ -49,7 +47,7 @@ class MirrorMutator(RandomMutator):
         self.environment.remove_row(container, row["id"])
 
     def _take_over_row(self, container, row):
-        self.environment.edit_row(container, row["id"], sourceSystem="demi")
+        staff_writes.edit_content(self.environment.demi, container, row["id"])
 
     def _copy_row(self, container, row):
         """Store the row under a second parent too, as an interrupted move does."""

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from opslib.sandbox.owned_rows import INCLUDE_UNHANDLED_STATES
+
 CONTAINERS = {
     "Project": "projects",
     "ProjectNotification": "notifications",
@@ -25,6 +27,7 @@ TEXT_FIELDS = {
 INCOMPLETE_MOVE_FAULTS = ("is stored twice", "has move markers", "has stale chunks")
 
 _PLACED_CONTAINERS = ("documents", "commentPeriods", "comments")
+_MOVE_MARKERS = ("movedFromProjectId", "movedFromPeriodId")
 
 
 def is_row_public(row):
@@ -86,6 +89,12 @@ class MirrorSnapshot:
         is_placed = self.container[key] in _PLACED_CONTAINERS
         return self._by_id.get(is_placed and row.get("periodId", row["projectId"]), (None, None))
 
+    def is_capped_by(self, key, parent_container):
+        """Return whether a parent in `parent_container` limits the access of this row."""
+        if parent_container != "notifications":
+            return parent_container is not None
+        return INCLUDE_UNHANDLED_STATES and self.container[key] != "documents"
+
     def get_stored_ancestors(self, key):
         """Yield the keys of the rows that the first copy is stored under."""
         while row := self.get_row(key):
@@ -96,13 +105,13 @@ class MirrorSnapshot:
             yield key
 
     def find_wider_than_parent(self):
-        """Return the public rows, of any source, under a private project or period."""
+        """Return the public rows, of any source, under a private parent that caps them."""
         return {
             key
             for key, rows in self.copies.items()
             for row in filter(is_row_public, rows)
             for container, parent in [self.get_stored_parent(key, row)]
-            if container in ("projects", "commentPeriods") and not is_row_public(parent)
+            if self.is_capped_by(key, container) and not is_row_public(parent)
         }
 
     def find_orphans(self):
@@ -129,14 +138,15 @@ def _find_fault(eagle, mirror, key):
         return fault
     if row and is_owned(row):
         parent = mirror.get_row(next(mirror.get_stored_ancestors(key)))
-        is_capped = parent and mirror.container[parent["eagleId"]] != "notifications"
+        is_capped = parent and mirror.is_capped_by(key, mirror.container[parent["eagleId"]])
         is_too_wide = is_capped and is_row_public(row) and not is_row_public(parent)
         return "is too wide" if is_too_wide else None
     schema = record["_schemaName"] if record else None
     parent = mirror.get_row(get_parent_id(record or {}))
     if not is_published(eagle, key):
         is_orphan = schema == "RecentActivity" and is_record_public(record) and parent is None
-        is_exempt = is_orphan or _has_unpublished_owned_ancestor(eagle, mirror, key)
+        is_shared = INCLUDE_UNHANDLED_STATES and _is_notification_document(eagle, mirror, key)
+        is_exempt = is_orphan or is_shared or _has_unpublished_owned_ancestor(eagle, mirror, key)
         return "leaks" if mirror.is_public(key) and not is_exempt else None
     if schema == "Project" or (get_parent_id(record) and parent is None):
         return None  # DEMI's own seed has to run first
@@ -147,9 +157,33 @@ def _find_fault(eagle, mirror, key):
     parent_id = row.get("periodId", row.get("projectId"))
     if parent and parent_id != parent["eagleId" if schema == "RecentActivity" else "id"]:
         return "is misfiled"
-    if is_row_public(row) != (parent is None or is_row_public(parent)):
+    is_uncapped = parent is None or _is_notification_document(eagle, mirror, key)
+    if is_row_public(row) != (is_uncapped or is_row_public(parent)):
         return "is too wide" if is_row_public(row) else "is too narrow"
     return None
+
+
+def _is_notification_document(eagle, mirror, key):
+    """Return whether this is a notification's public document, whose link staff may share."""
+    record = eagle.get_record(key) or {}
+    parent_id = get_parent_id(record)
+    return (
+        record.get("_schemaName") == "Document"
+        and is_record_public(record)
+        and mirror.container.get(parent_id) == "notifications"
+    )
+
+
+def find_reverted_staff_writes(stored, row):
+    """Return what staff did to `stored` that is lost if a job replaces it with `row`."""
+    faults = []
+    if (row.get("commentIdCount") or 0) < (stored.get("commentIdCount") or 0):
+        faults += ["lowers commentIdCount"] * INCLUDE_UNHANDLED_STATES
+    if is_row_public(row) and not is_row_public(stored):
+        owner_record = stored.get("sources", {}).get("demi", {})
+        if stored.get("levelHeldAt") or "public" not in owner_record.get("read", ["public"]):
+            faults.append("publishes what staff unpublished")
+    return faults
 
 
 def _has_unpublished_owned_ancestor(eagle, mirror, key):
@@ -165,11 +199,18 @@ def _find_inconsistency(mirror, key, row):
         return "is stored twice"
     if row["isPublished"] != is_row_public(row):
         return "has the wrong isPublished"
-    if row.get("parentFieldsPending") or "movedFromProjectId" in row:
+    if row.get("parentFieldsPending") or any(map(row.get, _MOVE_MARKERS)):
         return "has move markers"
-    if any(c["projectId"] != row["projectId"] for c in mirror.chunks if c["documentId"] == key):
+    fields = ("projectId", "read", "isPublished") if INCLUDE_UNHANDLED_STATES else ("projectId",)
+    chunks = [chunk for chunk in mirror.chunks if chunk["documentId"] == row["id"]]
+    if any(chunk[field] != row[field] for chunk in chunks for field in fields):
         return "has stale chunks"
     container, period = mirror.get_stored_parent(key, row)
-    if container == "commentPeriods" and period["projectId"] != row["projectId"]:
+    # DEMI leaves the old projectId when it moves a period, and no job rewrites an owned row.
+    if (
+        container == "commentPeriods"
+        and period["projectId"] != row["projectId"]
+        and not is_owned(row)
+    ):
         return "disagrees with its period"
     return None

@@ -1,17 +1,23 @@
-"""Seeded random edits in Eagle, whose pushes arrive or are lost."""
+"""Seeded random edits in Eagle, whose pushes arrive or are lost, and staff writes in DEMI."""
 
 import os
 import random
 import threading
 import time
 from itertools import count
+from uuid import UUID
 
 from opslib import Backfill, Repair
-from opslib.model.kinds import DOCUMENTS
+from opslib.model.kinds import DOCUMENTS, KINDS
 from opslib.model.rows import strip_system_fields
-from opslib.sandbox.owned_rows import ENGAGE_PERIOD_ID, ENGAGE_URL, add_owned_rows
+from opslib.sandbox.owned_rows import (
+    ENGAGE_PERIOD_ID,
+    ENGAGE_URL,
+    INCLUDE_UNHANDLED_STATES,
+    add_owned_rows,
+)
 from opslib.sandbox.seed import build_chunk_rows
-from tests.support import oracle
+from tests.support import oracle, staff_writes
 from tests.support.stores import SpyStore
 
 SEEDS = range(int(os.environ.get("OPSLIB_TEST_SEEDS", 10)))
@@ -19,6 +25,18 @@ SEEDS = range(int(os.environ.get("OPSLIB_TEST_SEEDS", 10)))
 
 _PUBLIC_ACL, _PRIVATE_ACL = ["public", "staff", "sysadmin"], ["staff", "sysadmin"]
 _ACCESS_FIELDS = {"read", "ownRead", "isPublished"}
+if INCLUDE_UNHANDLED_STATES:  # the chunks follow a document's access
+    _ACCESS_FIELDS |= {"parentFieldsPending", "parentFieldsPendingAt"}
+_STAFF_FIELDS = {
+    "projects": "sector",
+    "organizations": "name",
+    "notifications": "name",
+    "updates": "headline",
+    "documents": "displayName",
+    "commentPeriods": "instructions",
+    "comments": "eaoNotes",
+}
+"""By kind: a field that staff can edit."""
 _SCHEMA_WEIGHTS = {
     "Project": 3,
     "ProjectNotification": 2,
@@ -57,6 +75,8 @@ class RandomMutator:
             self._add_owned_rows()
         for _ in range(self.random.randint(4, 24)):
             self.edit_record(is_push_lost=self.random.random() < 0.6, seconds_ago=600)
+        for _ in range(self.random.randint(0, 4)):
+            self.write_as_staff()
         self.edited.clear()
         self.pushed.clear()
         self.log.append("The run starts.")
@@ -117,10 +137,60 @@ class RandomMutator:
         if response and "id" in response.body:
             container = oracle.CONTAINERS[record["_schemaName"]]
             rows = self.environment.store.get_rows(container, [response.body["id"]])
-            if not any(map(oracle.is_owned, rows)):
+            # A push does not change the access of a stored organization.
+            is_ignored = container == "lists" and not oracle.is_record_public(eagle.get_record(key))
+            if is_ignored or any(map(oracle.is_owned, rows)):
+                self.pushed.pop(key, None)
+            else:
                 self.pushed[key] = eagle.get_record(key), stamp
         outcome = response.status if response else "lost"
         self.log.append(f"{mutate.__name__[1:]} {record['_schemaName']} {key} {fields}: {outcome}")
+
+    def write_as_staff(self):
+        """Make one of the recorded staff writes, to a row that mirrors a record."""
+        demi, choose = self.environment.demi, self.random.choice
+        kind = choose([*_STAFF_FIELDS])
+        rows = self.list_unique_rows(KINDS[kind].container)
+        eagle = self.environment.eagle
+        rows = [
+            row
+            for row in rows
+            if row.get("kind") != "List"
+            and not row.get("isDeleted")
+            and eagle.get_record(row["eagleId"] or "")
+        ]
+        if not rows:
+            return
+        row, number = choose(rows), next(self._serial_numbers)
+        operations = ["edit", "unpublish", "republish"]
+        if kind == "documents":
+            operations.append("delete")
+        elif kind == "commentPeriods" and INCLUDE_UNHANDLED_STATES:
+            operations += ["add comment"] * 2
+        elif kind == "notifications" and not INCLUDE_UNHANDLED_STATES:
+            operations.remove("unpublish")
+        match operation := choose(operations):
+            case "edit":
+                fields = {_STAFF_FIELDS[kind]: f"Staff text {number}"}
+                staff_writes.edit_content(demi, kind, row["id"], **fields)
+            case "delete":
+                staff_writes.delete_document(demi, row["id"])
+            case "add comment":
+                row_id = str(UUID(int=1000 + number))
+                staff_writes.create_comment(demi, row_id, row["id"], eaoStatus="Published")
+            case _:
+                staff_writes.set_published(demi, kind, row["id"], False)
+                if operation == "republish":
+                    staff_writes.set_published(demi, kind, row["id"], True)
+        self.edited.add(row["eagleId"])
+        self.pushed.pop(row["eagleId"], None)
+        self.log.append(f"staff {operation} {kind} {row['id']}")
+
+    def list_unique_rows(self, container):
+        """Return the rows whose id is stored once, by id."""
+        rows = sorted(self.environment.list_rows(container), key=lambda row: row["id"])
+        row_ids = [row["id"] for row in rows]
+        return [row for row in rows if row_ids.count(row["id"]) == 1]
 
     def _toggle_access(self, record):
         acl = _PRIVATE_ACL if oracle.is_record_public(record) else _PUBLIC_ACL
@@ -156,9 +226,10 @@ class RandomMutator:
 
 
 class ConcurrentWriter(SpyStore):
-    """A store that lets the mutator push around reads and writes, often to the same row.
+    """A store that lets the mutator write around reads and writes, often to the same row.
 
-    It also checks that the job changes only the access of a row that DEMI or ENGAGE owns.
+    It also checks that the job changes only the access of a row that DEMI or ENGAGE owns,
+    and that it reverts no staff write.
     """
 
     def __init__(self, mutator, *, edits):
@@ -190,6 +261,10 @@ class ConcurrentWriter(SpyStore):
                     field for field in before | after if before.get(field) != after.get(field)
                 }
                 assert changed <= _ACCESS_FIELDS, f"the owned row {write.id} changes in {changed}"
+        rows_by_etag = {row["_etag"]: row for row in stored_rows}
+        for write in writes:
+            if write.operation == "replace" and (stored := rows_by_etag.get(write.etag)):
+                assert oracle.find_reverted_staff_writes(stored, write.body) == [], write.id
         self._on_write(container, writes)
 
     def _on_write(self, container, writes):
@@ -202,4 +277,7 @@ class ConcurrentWriter(SpyStore):
             if self.remaining_edits and self.mutator.random.random() < probability:
                 self.remaining_edits -= 1
                 self.mutator.log.append(description)
-                self.mutator.edit_record(self.mutator.random.choice(target_ids))
+                if self.mutator.random.random() < 0.2:
+                    self.mutator.write_as_staff()
+                else:
+                    self.mutator.edit_record(self.mutator.random.choice(target_ids))

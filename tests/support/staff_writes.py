@@ -5,6 +5,7 @@
 
 from opslib.model.access import AccessLevel, get_access_level, get_level_acl
 from opslib.model.kinds import COMMENTS, DOCUMENTS, KINDS, PERIODS, PROJECTS, UPDATES
+from opslib.model.values import ABSENT
 from opslib.rules.access import compute_cascade_acl, narrow_acl, replace_acl
 from opslib.rules.mappings import map_content
 from opslib.sandbox.owned_rows import STAFF_USER, take_over_row
@@ -115,7 +116,8 @@ def _save_row(demi, kind, stored, row):
 
 def _build_new_row(demi, kind, row_id, fields):
     dates = dict.fromkeys(("dateAdded", "dateUpdated"), demi.get_timestamp())
-    return map_content(kind, dates | fields, {}) | {
+    content = map_content(kind, dates | fields, {})
+    return {field: value for field, value in content.items() if value is not ABSENT} | {
         **dict.fromkeys(("addedBy", "updatedBy"), STAFF_USER),
         "id": row_id,
         "eagleId": None,
