@@ -111,7 +111,9 @@ def take_over_row(kind: Kind, row: Row, timestamp: str) -> Row:
     if kind is DOCUMENTS:
         return {"levelThreeReleasedAt": None, **row, "sourceSystem": "demi", "updatedAt": timestamp}
     if kind.parents:
-        owner_record = {"read": compute_own_acl(get_owner_record(row).get("read") or row["read"])}
+        owner_record: Row = {
+            "read": compute_own_acl(get_owner_record(row).get("read") or row["read"])
+        }
         owner_record |= {"status": row.get("status")} if kind is UPDATES else {}
         row["sources"] = {"demi": owner_record, **row["sources"]}
     return row | {"sourceSystem": "demi", "updatedBy": STAFF_USER, "dateUpdated": timestamp}
