@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from opslib.common.clock import Clock
@@ -13,19 +13,30 @@ from opslib.runtime.ipython import is_orphaned
 _POLL_SECONDS = 0.02
 
 
-def interrupt_on_sigterm() -> AbstractContextManager[None]:
-    """Treat SIGTERM as Ctrl-C, unless the program has set its own handler."""
-    if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        return nullcontext()
-    return _override_handler(signal.SIGTERM, signal.default_int_handler)
+@contextmanager
+def interrupt_on_sigterm() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, unless the program handles one or `nohup` ignores it."""
+
+    def interrupt_once(*_: object) -> None:
+        # A closing terminal and its shell each send SIGHUP. The second must not stop the cleanup.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: interrupt_once}
+    with ExitStack() as stack:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.enter_context(_override_handler(number, handler))
+        yield
 
 
 @contextmanager
 def ignore_signals() -> Iterator[None]:
-    """Ignore SIGINT and SIGTERM, so that a second signal cannot interrupt saving the record."""
+    """Ignore SIGINT, SIGTERM and SIGHUP, so that none can interrupt saving the record."""
     with (
         _override_handler(signal.SIGINT, signal.SIG_IGN),
         _override_handler(signal.SIGTERM, signal.SIG_IGN),
+        _override_handler(signal.SIGHUP, signal.SIG_IGN),
     ):
         yield
 
