@@ -13,9 +13,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from opslib.cli.notebooks import copy_notebooks
-from opslib.errors import UsageError
+from opslib.errors import OpsError, UsageError
+from opslib.launch import jupyter_extension
 from opslib.model.kinds import KINDS, PROJECTS
 from opslib.runs.directory import get_runs_root
+from opslib.runtime.signals import ignore_signals, interrupt_on_sigterm
 from opslib.sandbox.demo import run_demo
 from opslib.sandbox.environment import (
     UNSET_VARIABLES,
@@ -25,13 +27,15 @@ from opslib.sandbox.environment import (
 )
 
 LAB_DIRECTORY_NAME = "lab"
+_SHUTDOWN_TIMEOUT_SECONDS = 15
 
 Switch = Annotated[bool, Parameter(negative=())]
 
 
 def demo() -> None:
     """Backfill a sandbox, inject drift, reconcile, repair, and reconcile again."""
-    run_demo()
+    with interrupt_on_sigterm():
+        run_demo()
 
 
 def sandbox(
@@ -59,8 +63,7 @@ def sandbox(
         raise UsageError("--from needs a snapshot file, and cannot be combined with --empty.")
     else:
         context = open_snapshot_sandbox(Path(snapshot_file).expanduser())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), context as environment:
+    with suppress(KeyboardInterrupt), interrupt_on_sigterm(), context as environment:
         notification_id = None
         if snapshot_file is None:
             environment.start_mongodb()
@@ -78,14 +81,17 @@ def _print_instructions(environment: Sandbox, notification_id: str | None) -> No
     print(f"unset {' '.join(UNSET_VARIABLES)}")
     if notification_id:
         print(f"# Published comments are hidden. Try: opslib investigate {notification_id}")
-    print("# Paste the lines above into another shell. Ctrl-C ends the sandbox.", flush=True)
+    if "OPSLIB_RUNS" in environment.variables:
+        print("# The runs of this sandbox are deleted with it.")
+    print("# Paste the lines above into a new shell, and use it for nothing else.")
+    print("# Ctrl-C ends the sandbox.", flush=True)
 
 
 def _run_lab(environment: Sandbox) -> None:
     """Serve the runs directory, so that each run can be opened, with copies of the notebooks."""
-    runs_root = get_runs_root().resolve()
-    copy_notebooks(str(runs_root / LAB_DIRECTORY_NAME))
     with environment.patch_environment():
+        runs_root = get_runs_root().resolve()
+        copy_notebooks(str(runs_root / LAB_DIRECTORY_NAME))
         # A kernel starts in its notebook's directory, and a terminal does not activate the venv.
         os.environ["OPSLIB_RUNS"] = str(runs_root)
         os.environ["PATH"] = os.pathsep.join(
@@ -96,4 +102,23 @@ def _run_lab(environment: Sandbox) -> None:
         # A login shell, the default without a terminal, would reset PATH from /etc/profile.
         shell = os.environ.get("SHELL", "sh")
         command += ["--ServerApp.terminado_settings", f"shell_command={[shell]!r}"]
-        subprocess.run(command, cwd=runs_root, check=False)
+        command += ["--ServerApp.jpserver_extensions", f"{jupyter_extension.__name__}=True"]
+        command.append("--allow-root")  # a container often has no other user
+        with subprocess.Popen(command, cwd=runs_root) as server:
+            try:
+                exit_code = server.wait()
+            finally:
+                with ignore_signals():
+                    _stop_server(server)
+    if exit_code:
+        raise OpsError(f"JupyterLab exited with code {exit_code}. Its log is above.")
+
+
+def _stop_server(server: subprocess.Popen[bytes]) -> None:
+    """Let JupyterLab stop its kernels, which could otherwise write to a deleted sandbox."""
+    server.terminate()
+    try:
+        server.wait(_SHUTDOWN_TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()

@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 from opslib.errors import OpsError, UsageError
 from opslib.model.values import format_iso_timestamp
 from opslib.runs.files import read_model, write_model
+from opslib.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,15 @@ _ObjectIdText = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{24}$", t
 _SCOPE_FIELD_LABELS = frozendict(
     kind="kind", since="--since", ids="id list", environment="environment"
 )
+
+
+class _StateSettings(Settings):
+    opslib_backfill_state: Path = Path(DEFAULT_STATE_FILE)
+
+
+def get_default_state_file() -> Path:
+    """Return the checkpoint file of a backfill without --state. A sandbox sets its own."""
+    return _StateSettings.load().opslib_backfill_state.absolute()
 
 
 class _StageState(BaseModel):

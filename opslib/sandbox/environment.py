@@ -18,6 +18,7 @@ from opslib.demi.sqlite import SqliteStore
 from opslib.extract.snapshot_file import Side, read_snapshot
 from opslib.model.kinds import KINDS, Kind
 from opslib.model.values import Record
+from opslib.runs.checkpoints import DEFAULT_STATE_FILE
 from opslib.sandbox import fake_demi, fake_eagle
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.drift import get_first_notification, inject_id_collision, simulate_lost_pushes
@@ -107,6 +108,9 @@ def open_snapshot_sandbox(path: Path) -> Iterator[Sandbox]:
         collection = MongoBackedCollection(records)
         app = fake_eagle.create_app(collection, is_snapshot=True)
         variables = _start_servers(stack, directory, store, app)
+        # Its runs name real records, and their journals contain unmasked rows.
+        (directory / "runs").mkdir()
+        variables["OPSLIB_RUNS"] = str(directory / "runs")
         yield Sandbox(directory, records, collection, store, variables, stack)
 
 
@@ -122,7 +126,7 @@ def _get_mirror_path(directory: Path) -> Path:
 def _start_servers(
     stack: ExitStack, directory: Path, store: SqliteStore, eagle_app: Flask
 ) -> dict[str, str]:
-    """Serve `eagle_app` and the push gateway, and return the variables that select them."""
+    """Serve `eagle_app` and the push gateway, and return the variables that select the sandbox."""
     key = secrets.token_hex(16)
     gateway_app = fake_demi.create_app(
         fake_demi.FakePushHandler(store, Clock()),
@@ -136,4 +140,6 @@ def _start_servers(
         "DEMI_APIM_KEY": key,
         "MONGODB_URI": "",  # empty counts as unset, and overrides a real one
         "OPSLIB_SOURCE": "api",
+        "OPSLIB_BACKFILL_STATE": str(directory / DEFAULT_STATE_FILE),
+        "XDG_STATE_HOME": str(directory / "state"),
     }

@@ -1,10 +1,12 @@
 import os
+from pathlib import Path
 
 import pytest
 from bson import ObjectId
 from pymongo import MongoClient
 
 from opslib import Reconcile, Repair, read_records
+from opslib.runs.checkpoints import get_default_state_file
 from opslib.sandbox.environment import open_sandbox
 from tests.support.environment import get_drift, get_findings
 from tests.support.servers.tools import find_program
@@ -33,6 +35,13 @@ def test_open_sandbox_owned_rows_are_held_and_never_written():
         *["projects"] * 3,
         "updates",
     ]
+
+
+def test_open_sandbox_keeps_state_in_own_directory(tmp_path):
+    assert get_default_state_file() == tmp_path / "seed-public-reads.state.json"
+    with open_sandbox(seeded=()) as sandbox, sandbox.patch_environment():
+        assert get_default_state_file().parent == sandbox.directory
+        assert Path(os.environ["XDG_STATE_HOME"]).parent == sandbox.directory
 
 
 def test_start_mongodb_direct_edit_is_lost_push_for_both_sources(sandbox_with_mongodb):
