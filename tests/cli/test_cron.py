@@ -44,13 +44,13 @@ def run_crontab(crontab, variables):
     return [run_command(["/bin/sh", "-c"], line, env=variables).returncode for line in commands]
 
 
-def run_reconcile_step(variables, programs):
-    (step,) = (s for s in WORKFLOW["jobs"]["reconcile"]["steps"] if s.get("id") == "reconcile")
+def run_workflow_step(step_id, variables, programs):
+    (step,) = (s for s in WORKFLOW["jobs"]["reconcile"]["steps"] if s.get("id") == step_id)
     Path("bin").mkdir()
     for name, script in programs.items():
         Path("bin", name).write_text(script)
         Path("bin", name).chmod(0o755)
-    variables = variables | step["env"] | {"VM_ID": "vm", "GITHUB_OUTPUT": "step-output"}
+    variables = variables | step.get("env", {}) | {"VM_ID": "vm", "GITHUB_OUTPUT": "step-output"}
     return run_command(["bash", "-e", "-c"], step["run"], env=variables)
 
 
@@ -74,7 +74,9 @@ def test_papermill_crontab_with_leak_exits_1(host_variables):
 
 
 def test_workflow_step_with_leak_exits_3(host_variables):
-    process = run_reconcile_step(host_variables, {"az": FAKE_AZ, "runuser": FAKE_RUNUSER})
+    process = run_workflow_step(
+        "reconcile", host_variables, {"az": FAKE_AZ, "runuser": FAKE_RUNUSER}
+    )
 
     assert process.returncode == 3
     assert Path("step-output").read_text() == "exit_code=3\n"
@@ -82,5 +84,48 @@ def test_workflow_step_with_leak_exits_3(host_variables):
 
 
 def test_workflow_step_without_exit_code_line_exits_1(host_variables):
-    process = run_reconcile_step(host_variables, {"az": "#!/bin/sh\necho 'Enable succeeded:'\n"})
-    assert process.returncode == 1
+    programs = {"az": "#!/bin/sh\necho 'Enable succeeded:'\n"}
+    assert run_workflow_step("reconcile", host_variables, programs).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("state", "expected_commands", "expected_output"),
+    [
+        ("running", ["get-instance-view"], ""),
+        ("starting", ["get-instance-view", "start"], ""),
+        ("deallocated", ["get-instance-view", "start"], "started=true\n"),
+    ],
+)
+def test_start_step_claims_only_stopped_vm(state, expected_commands, expected_output, tmp_path):
+    Path("step-output").touch()
+    programs = {"az": f'#!/bin/sh\necho "$2" >> az.log; echo PowerState/{state}\n'}
+
+    process = run_workflow_step("start", {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}, programs)
+
+    assert (process.returncode, Path("az.log").read_text().split()) == (0, expected_commands)
+    assert Path("step-output").read_text() == expected_output
+
+
+@pytest.mark.parametrize(
+    ("scripts", "is_deallocated"),
+    [
+        ({}, True),
+        ({"who": "echo operator pts/0"}, False),
+        ({"pgrep": "echo 4321"}, False),
+        ({"run-command": "echo Conflict >&2; exit 1"}, False),
+    ],
+    ids=["idle", "login", "process", "another run-command"],
+)
+def test_deallocate_step_leaves_vm_in_use_running(scripts, is_deallocated, tmp_path):
+    scripts = {
+        "az": '"$2" "$@"',
+        "run-command": FAKE_AZ,
+        "deallocate": "touch deallocated",
+        "who": "true",
+        "pgrep": "exit 1",
+    } | scripts
+    programs = {name: f"#!/bin/sh\n{script}\n" for name, script in scripts.items()}
+
+    process = run_workflow_step("deallocate", {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}, programs)
+
+    assert (process.returncode, Path("deallocated").exists()) == (0, is_deallocated)
