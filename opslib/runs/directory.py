@@ -24,6 +24,7 @@ PARENT_RUN_VARIABLE = "OPSLIB_PARENT_RUN"
 """`opslib run` sets this variable to its run's name. Each job of the notebook refers to it."""
 
 _RESERVED_BYTES = 64 * 1024
+_RUN_NAME = re.compile(r"\d{8}T\d{6}Z-\w+-[0-9a-f]{6}")
 _RUN_FILE_NAME = re.compile(
     r"(result|manifest)\.json|(plan|journal)\.jsonl|(findings|diffs)\.csv|report\.html|\w+\.ipynb"
 )
@@ -70,6 +71,14 @@ class RunDirectory:
     def has_run_files(self) -> bool:
         files = (self.result_file, self.journal_file, self.manifest_file)
         return any(file.is_file() for file in files)
+
+    @property
+    def is_run(self) -> bool:
+        """Whether this entry of OPSLIB_RUNS is a run, even one whose files are lost."""
+        path = self.path
+        is_broken_link = path.is_symlink() and not path.exists()
+        is_match = self.has_run_files or is_broken_link or _RUN_NAME.fullmatch(path.name)
+        return bool(is_match) and not path.name.startswith(".")
 
     @property
     def result_file(self) -> Path:
@@ -141,7 +150,10 @@ class RunDirectory:
 
     def read_result(self) -> Result:
         advice = "It is corrupt, or a later opslib wrote it."
-        return read_model(self.result_file, Result, advice=advice)
+        result = read_model(self.result_file, Result, advice=advice)
+        if not all(time.tzinfo for time in (result.started_at, result.finished_at) if time):
+            raise OpsError(f"{self.result_file} has a time without an offset. {advice}")
+        return result
 
     def release_reserved_space(self) -> None:
         with suppress(OSError):

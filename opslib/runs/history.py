@@ -11,8 +11,9 @@ from more_itertools import map_reduce
 from opslib.errors import OpsError, UsageError
 from opslib.model.values import is_object_id
 from opslib.runs.journal import find_journaled_records
-from opslib.runs.listing import FINISHED_STATUSES, StoredRun, has_record_filter
+from opslib.runs.listing import FINISHED_STATUSES, StoredRun
 from opslib.runs.manifest import require_unaltered
+from opslib.runs.result import NOTEBOOK_JOB
 from opslib.runs.tables import DiffRow, FindingRow, iterate_diffs, iterate_findings, iterate_pushes
 
 INTERRUPTED_WRITE = "began to write it, and did not finish the run"
@@ -43,15 +44,6 @@ class HistoryEntry:
         return [row for row in self.findings if row.action.startswith(prefixes)]
 
 
-@dataclass(frozen=True)
-class LeakWindow:
-    """The latest leak of a record on one mirror. It began between the first two runs."""
-
-    last_run_without_leak: StoredRun | None
-    first_run_with_leak: StoredRun
-    last_run_with_leak: StoredRun
-
-
 @dataclass
 class RecordHistory:
     """Each list has the oldest first."""
@@ -66,7 +58,7 @@ class RecordHistory:
         open_groups: defaultdict[object, dict[object, list[HistoryEntry]]] = defaultdict(dict)
         for entry in self.entries:
             result, record_groups = entry.run.result, open_groups[entry.record]
-            key = (result.job, result.environment.get("mirror"), *entry.findings, *entry.diffs)
+            key = (result.job, entry.run.mirror, *entry.findings, *entry.diffs)
             if result.is_live:
                 record_groups.clear()
                 groups.append([entry])
@@ -75,24 +67,6 @@ class RecordHistory:
             else:
                 groups.append(record_groups.setdefault(key, [entry]))
         return groups
-
-    def find_leak_windows(self) -> list[LeakWindow]:
-        runs = self.readable_runs
-        leaks = {entry.run.name: entry for entry in self.entries if entry.is_leak}
-        latest_leaks = {e.run.result.environment.get("mirror"): e for e in leaks.values()}
-        windows = []
-        for mirror, latest in latest_leaks.items():
-            first_run, run_without_leak = latest.run, None
-            for run in reversed(runs[: runs.index(latest.run)]):
-                if run.result.environment.get("mirror") != mirror:
-                    continue
-                if run.name in leaks:
-                    first_run = run
-                elif _has_compared_all(run, latest.findings[0].kind):
-                    run_without_leak = run
-                    break
-            windows.append(LeakWindow(run_without_leak, first_run, latest.run))
-        return windows
 
 
 def read_record_history(runs: Sequence[StoredRun], keys: Collection[str]) -> RecordHistory:
@@ -118,14 +92,16 @@ def find_recorded_key(runs: Iterable[StoredRun], record_id: str) -> str:
                 if record_id in (row.id, *row.row_ids.split()):
                     return row.id
     raise UsageError(
-        f"No stored run has the id {record_id}, but one may name the record by its Eagle id. "
+        f"No readable run has the id {record_id}, but one may name the record by its Eagle id. "
         f'Give that id, or run "opslib investigate {record_id}".'
     )
 
 
 def _read_entries(run: StoredRun, keys: Collection[str]) -> list[HistoryEntry]:
+    if run.result.job == NOTEBOOK_JOB:  # its child runs have the findings
+        return []
     directory = run.directory
-    require_unaltered(directory, directory.findings_file)
+    require_unaltered(directory, directory.result_file, directory.findings_file)
     if run.result.findings and run.result.status in FINISHED_STATUSES:
         directory.findings_file.stat()  # a deleted file must not read as "no finding"
     has_findings = directory.findings_file.exists()
@@ -137,6 +113,8 @@ def _read_entries(run: StoredRun, keys: Collection[str]) -> list[HistoryEntry]:
     unlisted_keys = set(keys).difference(row.id for row in rows)
     for kind_name, key in find_journaled_records(directory.journal_file, unlisted_keys):
         rows.append(FindingRow(key, kind_name, "", action=action))
+    if rows:
+        require_unaltered(directory, directory.diffs_file, directory.pushes_file)
     has_diffs = rows and directory.diffs_file.exists()
     diffs = iterate_diffs(directory.diffs_file, record_ids=keys) if has_diffs else ()
     get_record = attrgetter("kind", "id")
@@ -145,13 +123,3 @@ def _read_entries(run: StoredRun, keys: Collection[str]) -> list[HistoryEntry]:
         HistoryEntry(run, findings, diffs_by_record.get(record, []))
         for record, findings in map_reduce(rows, get_record).items()
     ]
-
-
-def _has_compared_all(run: StoredRun, kind_name: str) -> bool:
-    result = run.result
-    return (
-        result.job == "reconcile"
-        and result.coverage.get(kind_name) == "swept"
-        and not has_record_filter(result)
-        and run.directory.findings_file.exists()
-    )

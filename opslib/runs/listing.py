@@ -1,27 +1,31 @@
-"""Lists, selects and deletes the runs that are stored in OPSLIB_RUNS."""
+"""Lists and selects the runs that are stored in OPSLIB_RUNS."""
 
-import shutil
 import socket
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 
-from opslib.errors import OpsError
+from opslib.errors import OpsError, UsageError
 from opslib.runs.directory import RunDirectory
 from opslib.runs.result import Result
 
 FINISHED_STATUSES = ("clean", "attention")
 """The statuses of a run that completed every step."""
 
+PRUNED_RUNS_FILE_NAME = "pruned-runs.txt"
+"""The names of the runs that were deleted on purpose, one per line."""
+
 _RECORD_FILTERS = ("project", "id", "ids_file", "from_run")
 
 # The system derives a process's start time from the boot time, which moves when the clock is set.
 _START_TIME_TOLERANCE_SECONDS = 60
+_MAX_RUN_DURATION = timedelta(days=7)
+"""A process on another host cannot be checked, so it is taken to have exited after this time."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,15 @@ class StoredRun:
         return self.directory.path.name
 
     @property
+    def aliases(self) -> set[str]:
+        """The names by which other runs can refer to it. They differ if it was renamed."""
+        return {self.name, self.result.run}
+
+    @property
+    def mirror(self) -> str | None:
+        return self.result.environment.get("mirror")
+
+    @property
     def ended_at(self) -> datetime:
         """When the run finished, or when it started if it recorded no end."""
         return self.result.finished_at or self.result.started_at
@@ -41,11 +54,13 @@ class StoredRun:
     @property
     def status(self) -> str:
         """The result's status, or `killed` if that is `running` and its process has exited."""
-        if self.result.status != "running" or self.result.host != socket.gethostname():
+        if self.result.status != "running":
             return self.result.status
         return "running" if self._is_process_alive() else "killed"
 
     def _is_process_alive(self) -> bool:
+        if self.result.host != socket.gethostname():
+            return datetime.now(UTC) - self.result.started_at < _MAX_RUN_DURATION
         try:
             process = psutil.Process(self.result.pid)
             start_delay = process.create_time() - self.result.started_at.timestamp()
@@ -57,10 +72,78 @@ class StoredRun:
             return True
 
 
+class RunListing(NamedTuple):
+    runs: list[StoredRun]
+    """The newest first."""
+    unreadable_names: list[str]
+    """Runs without a readable result.json, whose mirror is therefore unknown."""
+    missing_names: list[str]
+    """Runs that one of `runs` names, and that are neither stored nor pruned."""
+
+
+def read_run_listing(root: Path, *, mirror: str | None = None) -> RunListing:
+    """Return the runs under `root`, without those of any mirror other than `mirror`.
+
+    Raises UsageError if `root` cannot be listed.
+    """
+    pruned_file = root / PRUNED_RUNS_FILE_NAME
+    try:
+        runs, unreadable_names = _read_runs(root)
+        pruned_text = pruned_file.read_text("utf-8", "replace") if pruned_file.exists() else ""
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {error.filename}: {error.strerror}. "
+            "Set OPSLIB_RUNS to the directory of the stored runs."
+        ) from None
+    known_names = {*unreadable_names, *pruned_text.split()}.union(*(run.aliases for run in runs))
+    runs = [run for run in runs if mirror is None or run.mirror in (None, mirror)]
+    related_names = {
+        name for run in runs for name in (*run.result.related_runs.values(), *run.result.child_runs)
+    }
+    return RunListing(runs, unreadable_names, sorted(related_names - known_names))
+
+
 def list_stored_runs(root: Path, *, job: str | None = None) -> list[StoredRun]:
     """Return every run under `root` that has a readable result, the newest first."""
-    runs = (run for run in _iterate_readable_runs(root) if job in (None, run.result.job))
-    return sorted(runs, key=lambda run: run.result.started_at, reverse=True)
+    try:
+        runs, _ = _read_runs(root)
+    except OSError:
+        return []
+    return [run for run in runs if job in (None, run.result.job)]
+
+
+class UndoRecord(NamedTuple):
+    undo_names: list[str]
+    """The live undos that wrote, the oldest first."""
+    is_complete: bool
+    """Whether one of them covered every record and skipped none."""
+
+    @property
+    def label(self) -> str:
+        return "undone" if self.is_complete else "partly undone"
+
+
+def find_undone_runs(runs: Sequence[StoredRun]) -> dict[str, UndoRecord]:
+    """Return the undos of each undone run, by its name. `runs` has the newest first.
+
+    An undo that was itself undone completely does not count.
+    """
+    names = {run.result.run: run.name for run in runs} | {run.name: run.name for run in runs}
+    records: dict[str, UndoRecord] = {}
+    no_record = UndoRecord([], is_complete=False)
+    for undo in runs:
+        result = undo.result
+        target_name = names.get(result.related_runs.get("undoes", ""))
+        if not (target_name and undo.directory.journal_file.exists()):
+            continue
+        if not records.get(undo.name, no_record).is_complete:
+            is_complete = result.status == "clean" and not has_record_filter(result)
+            later = records.get(target_name, no_record)
+            records[target_name] = UndoRecord(
+                [undo.name, *later.undo_names],
+                later.is_complete or (is_complete and undo.name not in records),
+            )
+    return records
 
 
 def list_comparable_runs(directory: RunDirectory, result: Result) -> list[StoredRun]:
@@ -88,7 +171,7 @@ def list_full_reconciles(root: Path, mirror: str, api_url: str | None) -> list[S
         for run in list_stored_runs(root, job="reconcile")
         if run.result.whole
         and run.result.status in FINISHED_STATUSES
-        and run.result.environment.get("mirror") == mirror
+        and run.mirror == mirror
         and not is_other_api(run.result.environment.get("eagle", ""))
     ]
 
@@ -116,58 +199,16 @@ def _get_filters(result: Result) -> Hashable:
     return frozenset(result.environment.items()), filters
 
 
-def _iterate_readable_runs(root: Path) -> Iterator[StoredRun]:
-    for path in root.glob("[!.]*/"):
+def _read_runs(root: Path) -> tuple[list[StoredRun], list[str]]:
+    """Return each readable run once, the newest first, and the names of the other runs."""
+    runs: dict[Path, StoredRun] = {}
+    unreadable_names = []
+    for path in sorted(root.iterdir(), key=lambda path: (path.is_symlink(), path.name)):
         directory = RunDirectory(path)
-        try:
-            result = directory.read_result()
-        except OpsError:
-            continue
-        timestamps = filter(None, (result.started_at, result.finished_at))
-        if all(timestamp.tzinfo for timestamp in timestamps):
-            yield StoredRun(directory, result)
-
-
-class PruneSelection(NamedTuple):
-    expired_runs: list[StoredRun]
-    retained_runs: list[StoredRun]
-    """Runs that are older than the cutoff, but are still needed."""
-
-
-def select_expired_runs(root: Path, cutoff: datetime) -> PruneSelection:
-    """Split the runs that ended before `cutoff`, the oldest first.
-
-    A run is retained if it is running, was renamed or linked here, is the latest full reconcile of
-    its scope (the next one continues its first-seen dates), or is the plan, source or target of a
-    newer run.
-    """
-    runs = list_stored_runs(root)[::-1]
-    latest_reconciles = {
-        get_scope(run.result): run.name
-        for run in runs
-        if run.result.whole and run.result.status in FINISHED_STATUSES
-    }
-    required_names = set(latest_reconciles.values()) | {
-        name
-        for run in runs
-        if run.ended_at >= cutoff
-        for name in (*run.result.related_runs.values(), *run.result.child_runs)
-        if name != run.result.related_runs.get("previous")
-    }
-    selection = PruneSelection([], [])
-    for run in (run for run in runs if run.ended_at < cutoff):
-        is_retained = (
-            run.name in required_names
-            or run.status == "running"
-            or run.name != run.result.run
-            or run.directory.path.is_symlink()
-        )
-        (selection.retained_runs if is_retained else selection.expired_runs).append(run)
-    return selection
-
-
-def delete_run(run: StoredRun) -> None:
-    try:
-        shutil.rmtree(run.directory.path)
-    except OSError as error:
-        raise OpsError(f"Cannot delete {error.filename}: {error.strerror}.") from None
+        if directory.is_run:
+            try:
+                runs.setdefault(path.resolve(), StoredRun(directory, directory.read_result()))
+            except OpsError:
+                unreadable_names.append(path.name)
+    newest_first = sorted(runs.values(), key=lambda run: run.result.started_at, reverse=True)
+    return newest_first, unreadable_names

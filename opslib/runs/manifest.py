@@ -18,10 +18,15 @@ from pydantic import BaseModel
 from opslib.errors import OpsError, UsageError
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import read_model, write_model
+from opslib.runs.listing import read_run_listing
 
 _MANIFEST_PATTERN = re.compile(r"manifest(?:\.([0-9]+))?\.json")
 # A repush checkpoint is updated by the run that resumes from it, so it is not part of the record.
-_UNTRACKED_PATTERN = re.compile(r"\..*|(?:.*[.-])?state(?:\.\w+)?\.json")
+# Neither is what Windows, macOS and Excel add to a directory that is copied or opened.
+_UNTRACKED_PATTERN = re.compile(
+    r"(?:.*[.-])?state(?:\.\w+)?\.json"
+    r"|\..*|~\$.*|.*:Zone\.Identifier|(?i:thumbs\.db(?::.*)?|desktop\.ini)"
+)
 
 
 class Manifest(BaseModel):
@@ -136,6 +141,8 @@ class Integrity(StrEnum):
     ALTERED = "altered"
     UNVERIFIED = "unverified"
     """The run never had a manifest: it has not ended, was killed, or opslib 0.1.0 wrote it."""
+    MISSING = "missing"
+    """Another run names it, but it is neither stored nor pruned."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +161,13 @@ def verify_run(directory: RunDirectory, *, expected_digest: str | None = None) -
     except OSError:
         return Verification(name, Integrity.ALTERED, None, {manifest_name: FileChange.UNREADABLE})
     if digest is None:
-        if expected_digest or _had_manifest(directory):
+        try:
+            had_manifest = expected_digest or directory.read_result().has_manifest
+        except OpsError:
+            result_file = directory.result_file
+            change = FileChange.UNREADABLE if result_file.is_file() else FileChange.MISSING
+            return Verification(name, Integrity.ALTERED, None, {result_file.name: change})
+        if had_manifest:
             return Verification(name, Integrity.ALTERED, None, {manifest_name: FileChange.MISSING})
         return Verification(name, Integrity.UNVERIFIED)
     changed_files = find_changed_files(directory)
@@ -165,12 +178,10 @@ def verify_run(directory: RunDirectory, *, expected_digest: str | None = None) -
 
 
 def verify_all_runs(root: Path) -> list[Verification]:
-    """Verify every run under `root`, including those whose result.json is corrupt or missing."""
-    directories = map(RunDirectory, sorted(root.glob("[!.]*/")))
-    return [verify_run(directory) for directory in directories if directory.has_run_files]
-
-
-def _had_manifest(directory: RunDirectory) -> bool:
-    with suppress(OpsError):
-        return directory.read_result().has_manifest
-    return False
+    """Verify every run under `root`, including the unreadable and the missing ones."""
+    listing = read_run_listing(root)
+    names = sorted([*(run.name for run in listing.runs), *listing.unreadable_names])
+    return [
+        *(verify_run(RunDirectory(root / name)) for name in names),
+        *(Verification(name, Integrity.MISSING) for name in listing.missing_names),
+    ]

@@ -80,9 +80,34 @@ def test_verify_of_run_without_manifest_is_unverified(capsys):
     assert (exit_code, runs[directory.path.name]["integrity"]) == (0, "unverified")
 
 
+def test_verify_with_truncated_result_and_no_manifest_exits_1(capsys):
+    directory, _ = create_stored_run()
+    directory.result_file.write_text("{")
+
+    exit_code, runs = run_verify(capsys)
+
+    assert exit_code == 1
+    assert runs[directory.path.name]["changed_files"] == {"result.json": "unreadable"}
+
+
+def test_verify_with_deleted_related_run_exits_1_until_it_is_listed_as_pruned(capsys):
+    deleted, renamed = create_run_with_manifest().path, create_run_with_manifest().path
+    create_run_with_manifest(related_runs={"previous": deleted.name, "from_run": renamed.name})
+    renamed.rename(renamed.with_name("INC-1"))
+    shutil.rmtree(deleted)
+
+    exit_code, runs = run_verify(capsys)
+
+    assert (exit_code, runs[deleted.name]["integrity"]) == (1, "missing")
+    deleted.with_name("pruned-runs.txt").write_text(f"{deleted.name}\n")
+    assert run_verify(capsys)[0] == 0
+
+
 def test_verify_of_moved_run_with_resumed_checkpoint_passes(capsys, tmp_path):
     directory = create_run_with_manifest()
     (directory.path / "repush.state.comment.json").write_text("{}")
+    for name in ("Thumbs.db", "desktop.ini", "~$findings.csv", "report.html:Zone.Identifier"):
+        (directory.path / name).touch()
     (directory.path / ".ipynb_checkpoints").mkdir()
 
     exit_code, runs = run_verify(capsys, shutil.move(directory.path, tmp_path / "archived"))

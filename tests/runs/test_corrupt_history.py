@@ -45,6 +45,6 @@ def test_runs_history_corrupt_findings_of_reconcile_names_run(leak_id, corrupt, 
     corrupt_findings(reconcile, corrupt)
     capsys.readouterr()
 
-    main(["runs", "history", leak_id])
+    assert main(["runs", "history", leak_id]) == 1
 
     assert reconcile.result.run in "".join(capsys.readouterr())

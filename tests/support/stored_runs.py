@@ -9,8 +9,13 @@ from opslib.runs.tables import create_findings_frame, write_findings
 SYSTEMS = {"eagle": "http://127.0.0.1:1/api/public", "mirror": "sqlite:////nowhere/demi.db"}
 
 
-def create_stored_run(*, hours_ago=1.0, job="reconcile", status="clean", lines=(), **fields):
-    """Return the directory and the result of a run without a manifest. `lines` are its findings."""
+def create_stored_run(
+    *, hours_ago=1.0, job="reconcile", status="clean", lines=(), hours=0, **fields
+):
+    """Return the directory and the result of a run without a manifest.
+
+    It started `hours_ago`, and took `hours`. `lines` are its findings.
+    """
     timestamp = datetime.now(UTC) - timedelta(hours=hours_ago)
     directory = RunDirectory.create_for_job(job, timestamp)
     defaults = {
@@ -21,7 +26,7 @@ def create_stored_run(*, hours_ago=1.0, job="reconcile", status="clean", lines=(
     }
     result = directory.begin_run(job, timestamp).model_copy(update=defaults | fields)
     if status != "running":
-        result.mark_finished(status, f"It ended {status}.", at=timestamp)
+        result.mark_finished(status, f"It ended {status}.", at=timestamp + timedelta(hours=hours))
     directory.write_result(result)
     directory.release_reserved_space()
     write_findings(directory.findings_file, create_findings_frame(lines))
