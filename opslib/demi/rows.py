@@ -10,9 +10,10 @@ from more_itertools import map_reduce
 
 from opslib.demi.store import FieldFilter
 from opslib.errors import UsageError
-from opslib.model.kinds import COMMENTS, KINDS, PERIODS, PROJECTS, ROOT_KINDS, Kind
+from opslib.model.kinds import COMMENTS, KINDS, PERIODS, PROJECTS, ROOT_KINDS, UPDATES, Kind
 from opslib.model.rows import OWNER_SOURCES
 from opslib.model.values import Row, is_object_id
+from opslib.rules.images import SHOWING_FIELDS, get_shown_ids
 
 ID_BATCH_SIZE = 2000
 FULL_SCAN_THRESHOLD = 20_000
@@ -134,6 +135,15 @@ class RowReader:
 
     def find_child_keys(self, kind: Kind, parent_keys: Collection[str]) -> set[str]:
         return set(map(kind.get_key, self.scan_children(kind, parent_keys)))
+
+    def find_showing_updates(self, image_ids: Collection[str]) -> dict[str, set[str]]:
+        """Return, by the key of each Update that shows any of `image_ids`, those that it shows."""
+        rows = self.scan_rows(UPDATES, fields=SHOWING_FIELDS) if image_ids else ()
+        return {
+            UPDATES.get_key(row): shown_ids
+            for row in rows
+            if (shown_ids := get_shown_ids(row).intersection(image_ids))
+        }
 
     def find_scope_keys(
         self, kind: Kind, scope_key: str, published_periods: Collection[str] = ()

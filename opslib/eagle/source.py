@@ -99,6 +99,7 @@ class Source(Protocol):
     ) -> dict[str, AbsenceReason]:
         """Return why each of `keys` was not returned. Empty if the source cannot tell.
 
+        A record that only its ancestors hide has no reason.
         MOVED means that the record is published under a parent that was not scanned, or that it
         is hidden only by a new parent, which is not among its `parent_hints`.
         """
@@ -116,11 +117,6 @@ def remove_anonymous_author(comment: Record) -> None:
     """Delete `author` unless `isAnonymous` is exactly false: DEMI's default is anonymous."""
     if comment.get("isAnonymous") is not False:
         comment.pop("author", None)
-
-
-def is_update_image(document: Record) -> bool:
-    """Return whether search omits this document as an Update's image. Search ignores case."""
-    return str(document.get("documentSource")).upper() == "UPDATE"
 
 
 def scan_image_ids(source: Source) -> set[str]:

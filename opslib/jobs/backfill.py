@@ -28,7 +28,7 @@ from opslib.report.views import (
     ApplyView,
     format_limit_violations,
 )
-from opslib.runs.checkpoints import DEFAULT_STATE_FILE
+from opslib.runs.checkpoints import get_default_state_file
 from opslib.runs.files import write_atomically
 from opslib.runs.result import NextStep, StepPurpose
 from opslib.sync.plan import APPLY_BATCH_SIZE
@@ -95,7 +95,7 @@ class Backfill(Job[BackfillParameters]):
         self._has_skipped_periods = False
         self._creates: list[Comparison] = []
         engine = context.create_engine()
-        state_path = parameters.state or Path(DEFAULT_STATE_FILE).absolute()
+        state_path = parameters.state or get_default_state_file()
         context.record_parameters(state=str(state_path))  # an undo must find it from any directory
         self._checkpoint = context.open_checkpoint(
             state_path, since=parameters.since, live=parameters.live

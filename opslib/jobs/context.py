@@ -137,12 +137,14 @@ class RunContext:
             project=project,
         )
 
-    def open_writer(self) -> ChangeWriter:
+    def open_writer(self, check_source: Callable[[], None] | None = None) -> ChangeWriter:
         """Lock the mirror against other live runs on this host, and journal every write."""
         store, mirror = self.store, self.environment["mirror"]
         self.resources.enter_context(acquire_lock(f"the mirror {mirror}", run=self.directory.path))
         header = JournalHeader(run=self.run_name, mirror=mirror)
-        return ChangeWriter(store, self.clock, Journal(self.directory.journal_file, header))
+        return ChangeWriter(
+            store, self.clock, Journal(self.directory.journal_file, header), check_source
+        )
 
     def lock_state_file(self, path: Path) -> None:
         self.resources.enter_context(acquire_state_lock(path, run=self.directory.path))
@@ -158,7 +160,8 @@ class RunContext:
 
     def check_pairing(self, *, live: bool = False, force: bool = False) -> str:
         """Return a warning if the mirror is paired with another source. A live run raises."""
-        return pairing.check_pairing(self._pairing, live=live, force=force)
+        can_write = "live" in self.result.parameters
+        return pairing.check_pairing(self._pairing, live=live, force=force, any_type=can_write)
 
     def save_pairing(self, *, force: bool = False) -> None:
         pairing.save_pairing(self._pairing, force=force)

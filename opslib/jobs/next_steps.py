@@ -122,9 +122,19 @@ class _FindingSteps:
             )
         yield from (step for step in repush_steps if not step.is_alternative)
         yield from self._iterate_takedown_steps()
+        if owned := self._select_results(SkipReason.OWNED):
+            keys = format_list([result.key for result in owned], at_most=MAX_INLINE_IDS)
+            yield build_manual_step(
+                f"Ask staff to unpublish {_format_kinds(owned)} in DEMI ({keys}). DEMI owns the "
+                "row, so no push or repair removes what Eagle has withdrawn."
+            )
 
     def _iterate_repair_steps(self) -> Iterator[NextStep]:
-        leaks = [result for result in self.results if Finding.LEAK in result.findings]
+        leaks = [
+            result
+            for result in self.results
+            if Finding.LEAK in result.findings and result.skip_reason is not SkipReason.OWNED
+        ]
         unseeded = {r.key for r in self.results if (p := r.missing_parent) and p.kind is PROJECTS}
         others = [result for result in self.results if _is_fixed_by_plain_repair(result, unseeded)]
         missing_parents = filter(None, (result.missing_parent for result in others))

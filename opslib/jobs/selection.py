@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from more_itertools import partition
+
 from opslib.errors import UsageError
 from opslib.jobs.context import RunContext
 from opslib.jobs.parameters import SelectionParameters
@@ -15,7 +17,7 @@ from opslib.model.plan import Plan, PlannedChange
 from opslib.report.text import format_list
 from opslib.runs.directory import RunDirectory
 from opslib.runs.ids_file import read_ids
-from opslib.runs.listing import FINISHED_STATUSES
+from opslib.runs.listing import FINISHED_STATUSES, find_undone_runs, list_stored_runs
 from opslib.runs.result import COMPARING_JOBS, RunRelation
 from opslib.runs.tables import read_run_findings
 from opslib.sync.engine import SyncEngine
@@ -151,9 +153,13 @@ class PlanSelection(Selection):
         # An unplanned child of a hidden parent can be of any kind.
         super().__init__(engine, list(KINDS.values()), build_stages(KINDS.values(), cascade=False))
         self._changes: defaultdict[Kind, dict[str, PlannedChange]] = defaultdict(dict)
-        self._unplanned = header.unplanned
+        self._unplanned = defaultdict(dict, {k: dict(v) for k, v in header.unplanned.items()})
+        written = _find_written_records(plan, context)
         for change in plan.changes:
-            self._changes[change.kind][change.key] = change
+            if (change.kind.name, change.key) in written:  # staff may have reverted it since
+                self._unplanned[change.kind.name][change.key] = change.parent_keys
+            else:
+                self._changes[change.kind][change.key] = change
         self.related_runs["plan"] = header.run
 
     def compare_stage(self, stage: Stage) -> Iterator[ComparisonBatch]:
@@ -165,6 +171,26 @@ class PlanSelection(Selection):
         )
         batches = self.engine.compare_planned(stage.kind, changes, unplanned)
         return map(ComparisonBatch, batches)
+
+
+def _find_written_records(plan: Plan, context: RunContext) -> set[tuple[str, str]]:
+    """Return the records that earlier runs of `plan` finished. Raise if the plan is used up."""
+    stored_runs, name = list_stored_runs(context.directory.path.parent), plan.header.run
+    runs = [
+        run
+        for run in stored_runs
+        if run.result.is_live and name in (run.result.run, run.result.related_runs.get("plan"))
+    ]
+    undone_names, written = find_undone_runs(stored_runs), set[tuple[str, str]]()
+    for run in runs:
+        if run.name in undone_names:
+            raise UsageError(f"Run {run.name} applied this plan, and was undone. Make a new plan.")
+        rows = read_run_findings(run.directory) if run.directory.findings_file.exists() else []
+        left, done = partition(lambda row: row.action.startswith("done:"), rows)
+        written |= {(r.kind, r.id) for r in done} - {(r.kind, r.id) for r in left if r.action}
+    if plan.changes and all((change.kind.name, change.key) in written for change in plan.changes):
+        raise UsageError(f"Run {runs[0].name} applied this plan in full. Make a new plan.")
+    return written
 
 
 def create_selection(

@@ -50,7 +50,7 @@ class SyncRun:
         self.pairing_warning = context.check_pairing(live=live, force=force)
         self.selection = selection
         self.engine = selection.engine
-        self.writer = context.open_writer() if live else None
+        self.writer = context.open_writer(context.source.verify_identity) if live else None
         self.log = context.log
         self.violations: list[LimitViolation] = []
         self.step_kinds: dict[Kind, list[Kind]] = {}
@@ -87,8 +87,9 @@ class SyncRun:
 
     def check_limits(self, kinds: Iterable[Kind]) -> None:
         """Add the violations of `kinds`. After one, a live run changes no further stored row."""
+        has_named_ids = not (self.selection.is_scan or "from_run" in self.selection.related_runs)
         for kind in kinds:
-            self.violations += self.engine.planner.find_limit_violations(kind)
+            self.violations += self.engine.find_limit_violations(kind, has_named_ids=has_named_ids)
         if self.writer and self.violations:
             self.log.skip_planned_changes(SkipReason.OVER_LIMIT)
 

@@ -15,7 +15,7 @@ from opslib.model.findings import (
     Finding,
     RootCause,
 )
-from opslib.model.kinds import Kind
+from opslib.model.kinds import ORGANIZATIONS, Kind
 from opslib.model.parents import NO_PARENT, ParentResolution
 from opslib.model.values import Record, Row
 
@@ -49,6 +49,8 @@ class RecordPair(NamedTuple):
     absence_reason: AbsenceReason | None = None
     requested_at: float | None = None
     """When the source was asked, in epoch seconds by the servers' clocks. None means now."""
+    is_shown_image: bool = False
+    """Whether it is an image of an Update that the mirror rightly shows."""
 
     def omit_record(self) -> RecordPair:
         """Return the pair as the mirror alone knows it."""
@@ -87,6 +89,8 @@ class SkipReason(Enum):
 
     UNPUBLISHED = auto()
     TAKEDOWN = auto()
+    OWNED = auto()
+    """Eagle has withdrawn it, and DEMI owns its row."""
     SEEDED_ELSEWHERE = auto()
     NO_PARENT = auto()
     JUST_PUSHED = auto()
@@ -108,6 +112,7 @@ class ApplyStatus(Enum):
     REJECTED = auto()
 
 
+_ACCESS_FINDINGS = frozenset({Finding.LEAK, Finding.ACL_MISMATCH})
 _RETRYABLE_REASONS = frozenset(
     {
         *(SkipReason.NO_PARENT, SkipReason.JUST_PUSHED),
@@ -194,7 +199,9 @@ class RecordResult(NamedTuple):
             and self.in_eagle
             and self.kind.push_kind is not None
             and Finding.DUPLICATE not in self.findings  # DEMI returns HTTP 409
-            and self.skip_reason is not SkipReason.TAKEDOWN
+            and self.skip_reason not in (SkipReason.TAKEDOWN, SkipReason.OWNED)
+            # No push changes the access of a stored organization.
+            and not (self.kind is ORGANIZATIONS and self.findings.keys() & _ACCESS_FINDINGS)
         )
 
     def mark_stale(self) -> RecordResult:
@@ -219,6 +226,8 @@ class Comparison(NamedTuple):
     """The change that a skip reason prevents."""
     needs_record: bool = False
     """Whether DEMI's cascade would give the row an access that only its record can confirm."""
+    needs_absence_reason: bool = False
+    """Whether it is public and held, unless the source knows that the record is private."""
 
     @property
     def needs_attention(self) -> bool:

@@ -82,6 +82,8 @@ class Condition(Enum):
     TAKEN_OVER = auto()
     DELETED_IN_DEMI = auto()
     DELETE_NOT_CLEARED = auto()
+    SHARED_BY_LINK = auto()
+    REPUBLISHED = auto()
 
 
 type FindingDetail = (

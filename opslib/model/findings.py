@@ -24,7 +24,7 @@ class Finding(StrEnum):
 
 
 class AbsenceReason(Enum):
-    """Why the source does not return a record. Only MongoDB can tell."""
+    """Why the source does not return a record, if not for its ancestors. Only MongoDB can tell."""
 
     UNPUBLISHED = auto()
     DELETED = auto()

@@ -46,7 +46,9 @@ class Kind:
     parent_field: str = "project"
     """The field of Eagle's record that references the parent."""
     uncapped_by: tuple[Kind, ...] = ()
-    """The parent kinds whose ACL does not limit its own."""
+    """The parent kinds whose ACL does not limit its own in DEMI's push."""
+    is_shared_by_link: bool = False
+    """Whether it keeps its access under such a parent that is not public, as staff intend."""
     placement_fields: Mapping[str, str] = field(default_factory=dict)
     """Row field to the parent row's field that it copies. Empty if the parent is optional."""
 
@@ -192,13 +194,14 @@ DOCUMENTS = Kind(
     title_field="displayName",
     parents=ROOT_KINDS,
     uncapped_by=(NOTIFICATIONS,),
+    is_shared_by_link=True,
     placement_fields={"projectId": "id"},
     withheld_fields={
         **_build_identity_map("datePosted", "dateUploaded", "sortOrder"),
         "internalURL": "s3Key",
         "internalOriginalSha256": "uploadSha256",
     },
-    chunk_fields=("projectId", *(f"{label}Id" for label in LABEL_FIELDS)),
+    chunk_fields=("projectId", "read", "isPublished", *(f"{label}Id" for label in LABEL_FIELDS)),
     label_fields=LABEL_FIELDS,
     has_soft_delete=True,
     staff_can_take_down=True,

@@ -41,7 +41,12 @@ class ParentEntry:
         return f"{'Track ' if self.is_from_track else ''}{self.kind.noun} {self.id}"
 
     def get_acl_for(self, child: Kind) -> Acl | None:
-        """Return the ACL that limits a child of this kind, or None if there is no limit."""
+        """Return the ACL that must limit a child of this kind, or None if there is no limit."""
+        is_exempt = self.is_public or child.is_shared_by_link
+        return self.get_pushed_acl_for(child) if is_exempt else list(self.acl)
+
+    def get_pushed_acl_for(self, child: Kind) -> Acl | None:
+        """Return the limit that DEMI's own push applies. A notification sets it on Updates only."""
         return None if self.kind in child.uncapped_by else list(self.acl)
 
     @property

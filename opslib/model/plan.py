@@ -60,6 +60,8 @@ class ChangeLimit(Enum):
     """Rows whose access is narrowed or widened, by level or by role."""
     ALL_HIDDEN = auto()
     """Rows that are hidden, if no public row of the kind remains in scope."""
+    PUBLIC_ROWS = auto()
+    """Rows that stop being public, followers included, in a run with no project or id."""
     VALUES = auto()
     """Rows in which a stored value is replaced or emptied."""
 

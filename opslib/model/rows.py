@@ -72,7 +72,8 @@ def is_project_owned_by_demi(project: Row) -> bool:
 
 
 def is_move_in_progress(row: Row) -> bool:
-    return row.get(PENDING) is True or MOVED_FROM in row
+    """DEMI leaves the marker of a period's finished move as null."""
+    return row.get(PENDING) is True or isinstance(row.get(MOVED_FROM), str)
 
 
 def get_push_time(row: Row) -> float:

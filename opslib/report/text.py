@@ -28,6 +28,8 @@ _CONDITION_TEXTS: frozendict[Condition | AbsenceReason, str] = frozendict(
         Condition.TAKEN_OVER: "taken over by DEMI",
         Condition.DELETED_IN_DEMI: "deleted in DEMI",
         Condition.DELETE_NOT_CLEARED: "marked as deleted by Eagle, which publishes it again",
+        Condition.SHARED_BY_LINK: "its notification is not public, and its link still works",
+        Condition.REPUBLISHED: "public again since opslib hid it, so opslibHidden is out of date",
         Condition.SEALED: "sealed",
         Condition.DELETED: "marked as deleted",
         Condition.TRACK_ONLY: "only Track knows it",
@@ -40,6 +42,7 @@ _REASON_TEXTS: frozendict[SkipReason | ApplyStatus, str] = frozendict(
     {
         SkipReason.UNPUBLISHED: "it needs --hide-unpublished, or a repush",
         SkipReason.TAKEDOWN: "it may be a staff takedown, so it needs --allow-widen",
+        SkipReason.OWNED: "DEMI owns the row, so only a takedown hides it",
         SkipReason.SEEDED_ELSEWHERE: "projects are written by DEMI's seed and by Eagle's push",
         SkipReason.NO_PARENT: "Eagle publishes its parent, but the mirror lacks it",
         SkipReason.JUST_PUSHED: f"Eagle pushed it less than {RECENT_PUSH_SECONDS} s ago",

@@ -61,6 +61,7 @@ _LIMIT_TEXTS = frozendict(
     {
         ChangeLimit.ACCESS: "change the access of {}",
         ChangeLimit.ALL_HIDDEN: "hide {}, which is every public one in its scope",
+        ChangeLimit.PUBLIC_ROWS: "take {} from the public, counting those that follow a parent",
         ChangeLimit.VALUES: "replace or empty a stored value in {}",
     }
 )

@@ -15,7 +15,7 @@ from opslib.model.access import (
 )
 from opslib.model.kinds import PERIODS, PROJECTS, UPDATES, Kind
 from opslib.model.parents import NO_PARENT, ParentEntry, ParentResolution, PublicationStatus
-from opslib.model.rows import get_push_time, has_track_source
+from opslib.model.rows import get_push_time, has_track_source, is_externally_owned
 from opslib.model.values import Record, Row, get_raw_record, is_object_id
 from opslib.rules.access import get_parent_acl, narrow_acl
 
@@ -106,7 +106,11 @@ class ParentIndex:
         parent_key = child.get_parent_key({child.parent_field: row.get(child.parent_key_field)})
         if parent_key is None:
             return None
-        return self.select_parent(child, parent_key) or self._find_sealed(child, parent_key)
+        parent = self.select_parent(child, parent_key) or self._find_sealed(child, parent_key)
+        # An Update that DEMI owns can name its project by DEMI's id.
+        return parent or (
+            self._get_entry_by_id(child, parent_key) if is_externally_owned(row) else None
+        )
 
     def resolve_parent(
         self, child: Kind, record: Record | None, row: Row | None = None

@@ -17,6 +17,7 @@ from opslib.model.values import (
     format_iso_timestamp,
     get_raw_record,
     normalize_timestamp,
+    parse_number,
 )
 from opslib.rules.access import (
     AccessChange,
@@ -64,8 +65,10 @@ def _keep_stored_values(
             item_id = content[id_field]
             if item_id and item_id not in labels and stored.get(id_field) == item_id:
                 content[field] = stored.get(field) or item_id
-    elif kind is PERIODS:  # eagle-api computes userCan for each caller
-        content["userCan"] = stored.get("userCan", content["userCan"])
+    elif kind is PERIODS:
+        content["userCan"] = stored.get("userCan", content["userCan"])  # it depends on the caller
+        if has_raised_counter(stored, content):
+            content["commentIdCount"] = stored["commentIdCount"]
     elif kind is NOTIFICATIONS:
         field = "notificationReceivedDate"
         if not record.get(field) and stored.get(field):
@@ -74,6 +77,14 @@ def _keep_stored_values(
         date = record.get("publishDate") or record.get("dateAdded")
         if date and stored.get("publishDate") and normalize_timestamp(date) is None:
             content["publishDate"] = stored["publishDate"]
+
+
+def has_raised_counter(period_row: Row, record: Record) -> bool:
+    """Return whether DEMI has issued a comment number that Eagle's period does not count."""
+    stored_count, count = (
+        parse_number(side.get("commentIdCount")) for side in (period_row, record)
+    )
+    return (stored_count or 0) > (count or 0)
 
 
 def _get_withheld_values(kind: Kind, record: Record, stored: Row) -> Record:

@@ -68,6 +68,16 @@ def remove_hide_marker(row: Row) -> Row:
     return {field: value for field, value in row.items() if field != HIDE_MARKER}
 
 
+def unhide_row(kind: Kind, row: Row, own_acl: Acl) -> Row:
+    """Return `row` without its hide marker, and with `own_acl` where `hide_row` narrowed it."""
+    row = remove_hide_marker(row)
+    if kind is DOCUMENTS:
+        return row | {"ownRead": own_acl}
+    if raw_record := get_raw_record(row):
+        return row | {"sources": row["sources"] | {"eagle": raw_record | {"read": own_acl}}}
+    return row
+
+
 def is_hidden_by_opslib(row: Row, parent_acl: Acl | None) -> bool:
     """Return whether opslib hid the row, and only a cascade has changed its access since."""
     marker = coerce_object(row.get(HIDE_MARKER))

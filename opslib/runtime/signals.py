@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from opslib.common.clock import Clock
@@ -13,16 +13,16 @@ from opslib.runtime.ipython import is_orphaned
 _POLL_SECONDS = 0.02
 
 
+def _interrupt_once(*_: object) -> None:
+    # A closing terminal and its shell each send SIGHUP. The second must not stop the cleanup.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 @contextmanager
 def interrupt_on_sigterm() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP as Ctrl-C, unless the program handles one or `nohup` ignores it."""
-
-    def interrupt_once(*_: object) -> None:
-        # A closing terminal and its shell each send SIGHUP. The second must not stop the cleanup.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: interrupt_once}
+    handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: _interrupt_once}
     with ExitStack() as stack:
         for number, handler in handlers.items():
             if signal.getsignal(number) == signal.SIG_DFL:
@@ -80,7 +80,7 @@ def defer_interrupts(clock: Clock) -> Iterator[None]:
     """
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is signal.default_int_handler:
+            if signal.getsignal(number) in (signal.default_int_handler, _interrupt_once):
                 stack.enter_context(_override_handler(number, lambda *_: clock.stop()))
         yield
     clock.raise_if_cancelled()

@@ -56,7 +56,7 @@ def build_mirror_row(
     return build_row(
         kind,
         record,
-        read=compute_acl(kind, record, parent.get_acl_for(kind) if parent else None),
+        read=compute_acl(kind, record, parent.get_pushed_acl_for(kind) if parent else None),
         placement=parent.build_placement(kind) if parent else {},
         stored=stored,
         labels=labels or {},

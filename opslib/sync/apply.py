@@ -157,7 +157,7 @@ class PlanApplier:
     ) -> Comparison:
         """Return `comparison`, or its `planStale` form if its change is not the planned one."""
         result, change, key = comparison.result, comparison.change, comparison.pair.key
-        planned = get_planned_change(key) if result and result.needs_attention else None
+        planned = get_planned_change(key) if change or comparison.needs_attention else None
         if result is None or not (planned or change):
             return comparison
         if planned and change and is_planned_change(change, planned):

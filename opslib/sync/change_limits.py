@@ -1,9 +1,11 @@
 """Checks on a run as a whole. A consistent but wrong source passes every check on one row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from opslib.demi.rows import RowReader
 from opslib.errors import UsageError
 from opslib.model.change import Change
 from opslib.model.comparison import Comparison, RecordResult
@@ -11,7 +13,7 @@ from opslib.model.finding_details import StaleFields
 from opslib.model.findings import Finding
 from opslib.model.kinds import UPDATES, Kind
 from opslib.model.parents import ParentEntry
-from opslib.model.plan import ChangeLimit, LimitViolation
+from opslib.model.plan import ChangeLimit, LimitViolation, PlannedChange
 from opslib.model.values import coerce_list, get_raw_record
 from opslib.rules.access import (
     AccessChange,
@@ -28,6 +30,8 @@ MAX_ACCESS_CHANGES = 50
 MAX_PARENT_ACCESS_CHANGES = 5
 """For the kinds that have children."""
 MAX_HIDDEN_IF_ALL = 9
+MAX_UNPUBLISHED_ROWS = 50
+MAX_UNPUBLISHED_RATIO = 0.25
 MAX_VALUE_CHANGES = 50
 MAX_VALUE_CHANGE_RATIO = 0.02
 
@@ -127,6 +131,20 @@ class ChangeCounter:
             stored_keys.add(self.kind.get_parent_key(get_raw_record(row)))
         stored_keys.discard(None)
         return bool(stored_keys) and comparison.resolution.key not in stored_keys
+
+
+def find_public_row_violation(
+    kind: Kind, changes: Iterable[PlannedChange], row_reader: RowReader, now: datetime
+) -> LimitViolation | None:
+    """Check the rows that stop being public, followers included, against all the public ones."""
+    row_count = sum(change.was_public and not change.will_be_public for change in changes)
+    if row_count <= MAX_UNPUBLISHED_ROWS:
+        return None
+    rows = row_reader.scan_rows(kind, fields=["read", "status", "publishDate"])
+    public_count = sum(kind.is_public(row, now) for row in rows)
+    max_count = max(MAX_UNPUBLISHED_ROWS, int(public_count * MAX_UNPUBLISHED_RATIO))
+    violation = LimitViolation(kind, ChangeLimit.PUBLIC_ROWS, row_count, max_count)
+    return violation if row_count > max_count else None
 
 
 class ProjectCoverage(NamedTuple):

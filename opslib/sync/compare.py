@@ -6,6 +6,7 @@ It is pure. Each `_compare_` function records its findings, and returns the rows
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import filterfalse
 
 from opslib.model.access import (
     AccessLevel,
@@ -13,6 +14,7 @@ from opslib.model.access import (
     get_access_level,
     get_level_acl,
     get_widest_level,
+    is_restricted_by_staff,
     is_sealed,
 )
 from opslib.model.change import Change
@@ -37,12 +39,13 @@ from opslib.model.finding_details import (
     WrongParent,
     WrongProject,
 )
-from opslib.model.findings import Finding
+from opslib.model.findings import AbsenceReason, Finding
 from opslib.model.kinds import COMMENTS, DOCUMENTS, PERIODS, PROJECTS, UPDATES, Kind
 from opslib.model.parents import ParentEntry, ParentResolution, PublicationStatus
 from opslib.model.rows import (
     CASCADE_PENDING_AT,
     HIDE_MARKER,
+    PENDING,
     get_push_time,
     is_deleted_in_demi,
     is_externally_owned,
@@ -55,6 +58,7 @@ from opslib.model.values import (
     Record,
     Row,
     coerce_list,
+    coerce_object,
     format_iso_timestamp,
     get_raw_record,
 )
@@ -83,6 +87,8 @@ from opslib.rules.takedowns import (
     is_hidden_by_opslib,
     is_possible_takedown,
     remove_hide_marker,
+    unhide_row,
+    was_hidden_with_ancestor,
 )
 
 _PUBLIC_ACL = get_level_acl(AccessLevel.PUBLIC)
@@ -164,6 +170,7 @@ class _Context:
     has_removed_text = False
     in_eagle = True
     needs_record = False
+    needs_absence_reason = False
 
     def __init__(
         self,
@@ -357,7 +364,7 @@ def _compare_with_record(context: _Context, record: Record, stored: Row) -> Row:
         context.findings[Finding.STALE] = StaleFields(tuple(fields))
     elif not is_misplaced and len(context.copies) == 1:
         if not is_access_wrong:
-            return stored
+            return _void_hide_marker(context, stored)
         capped_row = cap_row_access(kind, stored, context.parent_acl)
         if capped_row is not stored and capped_row["read"] == acl:
             return capped_row
@@ -373,6 +380,14 @@ def _compare_with_record(context: _Context, record: Record, stored: Row) -> Row:
         return row
     context.skip_reason, context.skipped_row = reason, row
     return _apply_parent_constraints(context, stored)
+
+
+def _void_hide_marker(context: _Context, stored: Row) -> Row:
+    """Remove the marker of a row that is public again, or it would explain a later takedown."""
+    if HIDE_MARKER not in stored or not context.kind.is_public(stored, context.now):
+        return stored
+    context.findings[Finding.HELD] = Condition.REPUBLISHED
+    return remove_hide_marker(stored)
 
 
 def _select_acl(context: _Context, record: Record, stored: Row) -> tuple[Acl, bool]:
@@ -437,11 +452,15 @@ def _compare_unconfirmed_row(context: _Context, stored: Row) -> Row:
     kind, pair, status = context.kind, context.pair, context.resolution.publication_status
     row = _apply_parent_constraints(context, stored)
     context.needs_record = not pair.source_queried and _awaits_cascade(context, stored)
-    if status is PublicationStatus.OWNED_BY_DEMI:
-        context.findings[Finding.HELD] = Condition.ANCESTOR_OWNED
-    elif status is PublicationStatus.UNPUBLISHED or (pair.source_queried and pair.record is None):
+    if pair.is_shown_image and status is not PublicationStatus.UNPUBLISHED:
+        return row
+    if (condition := _find_exemption(context, stored)) and not pair.absence_reason:
+        context.findings[Finding.HELD] = condition
+        context.needs_absence_reason = pair.record is None and kind.is_public(row, context.now)
+        return _restore_with_ancestor(context, stored) if row is stored else row
+    if status is PublicationStatus.UNPUBLISHED or (pair.source_queried and pair.record is None):
         return _compare_unpublished_row(context, stored, row)
-    elif pair.record is None:
+    if pair.record is None:
         pass  # the source was not queried, so only the parent applies
     elif status is PublicationStatus.SEALED:
         context.findings[Finding.HELD] = Condition.ANCESTOR_SEALED
@@ -456,6 +475,49 @@ def _compare_unconfirmed_row(context: _Context, stored: Row) -> Row:
     return row
 
 
+def _find_exemption(context: _Context, stored: Row) -> Condition | None:
+    """Return why the row may be public, although Eagle does not publish one of its ancestors."""
+    kind, status = context.kind, context.resolution.publication_status
+    if status is PublicationStatus.OWNED_BY_DEMI:
+        return Condition.ANCESTOR_OWNED
+    if status is PublicationStatus.UNPUBLISHED and kind.is_shared_by_link:
+        parents = [context.parents.get_stored_parent(kind, row) for row in context.copies]
+        is_uncapped = all(parent and parent.kind in kind.uncapped_by for parent in parents)
+        if is_uncapped and kind.is_public(stored, context.now):
+            return Condition.SHARED_BY_LINK
+    return None
+
+
+def _restore_with_ancestor(context: _Context, stored: Row) -> Row:
+    """Return `stored` as public, if only an ancestor that is public again explains its access.
+
+    For a row whose access no record of Eagle's can confirm: DEMI owns it, or an ancestor.
+    """
+    kind, row = context.kind, stored
+    parent = context.parents.get_stored_parent(kind, stored)
+    if not (parent and parent.is_public) or "public" in coerce_list(stored.get("read")):
+        return stored
+    if is_restricted_by_staff(stored) or stored.get("isDeleted") is True:
+        return stored
+    parent_acl, is_owned = parent.get_acl_for(kind), is_externally_owned(stored)
+    status = context.parents.resolve_parent(kind, None, stored).publication_status
+    if status is PublicationStatus.UNPUBLISHED and not parent.is_externally_owned:
+        return stored
+    if not is_owned and was_hidden_with_ancestor(row) and is_hidden_by_opslib(row, parent_acl):
+        row = unhide_row(kind, row, _PUBLIC_ACL)
+    elif kind.staff_can_take_down and not is_owned:
+        return stored
+    acl = compute_cascade_acl(kind, row, parent_acl)
+    if "public" not in acl or (not is_owned and len(context.copies) > 1):
+        return stored
+    if not (is_owned or context.pair.source_queried):
+        context.needs_record = True  # the source may know that the record itself is private
+        return stored
+    context.record_access_mismatch(stored, acl)
+    row = replace_acl(row, acl)
+    return claim_notification(row, context.now) if kind is UPDATES else row
+
+
 def _awaits_cascade(context: _Context, stored: Row) -> bool:
     """Return whether `stored` is a comment that has not followed a change of its period."""
     period = context.kind is COMMENTS and context.parents.get_stored_parent(COMMENTS, stored)
@@ -467,9 +529,9 @@ def _awaits_cascade(context: _Context, stored: Row) -> bool:
 
 def _compare_unpublished_row(context: _Context, stored: Row, row: Row) -> Row:
     """`row` is `stored` with its parent's constraints applied."""
-    kind, now = context.kind, context.now
+    kind, now, pair = context.kind, context.now, context.pair
     with_ancestor = context.resolution.publication_status is PublicationStatus.UNPUBLISHED
-    detail = Condition.ANCESTOR_UNPUBLISHED if with_ancestor else context.pair.absence_reason
+    detail = Condition.ANCESTOR_UNPUBLISHED if with_ancestor else pair.absence_reason
     if not any(kind.is_public(copy, now) for copy in context.copies):
         context.findings[Finding.HIDDEN] = detail
         # Its stored parent may be all that keeps it private, and that parent is changing.
@@ -482,7 +544,7 @@ def _compare_unpublished_row(context: _Context, stored: Row, row: Row) -> Row:
     hidden_row = hide_row(kind, row)
     if not kind.is_public(stored, now):  # a private copy may be a takedown
         return hidden_row
-    return add_hide_marker(hidden_row, with_ancestor=with_ancestor)
+    return add_hide_marker(hidden_row, with_ancestor=with_ancestor and not pair.absence_reason)
 
 
 def _apply_parent_constraints(context: _Context, stored: Row) -> Row:
@@ -503,16 +565,40 @@ def _apply_parent_constraints(context: _Context, stored: Row) -> Row:
 
 
 def _compare_owned_rows(context: _Context) -> list[tuple[Row, Row]]:
-    """Return each row that DEMI or ENGAGE owns and its parent narrows, before and after."""
-    if context.owned_rows and context.stored is None:
+    """Return each row that DEMI or ENGAGE owns and that is to be written, before and after."""
+    changes = []
+    for stored in filterfalse(is_sealed, context.owned_rows):
+        row = _cap_access(
+            context, stored, [context.parents.get_stored_parent(context.kind, stored)]
+        )
+        if row is stored:
+            row = _restore_with_ancestor(context, stored)
+        if is_pending := stored.get(PENDING) is True:
+            context.findings[Finding.PENDING] = None
+        if is_pending or row is not stored:
+            changes.append((stored, row))
+        if context.stored is None and context.kind.is_public(row, context.now):
+            _find_owned_leak(context, stored)
+    if context.owned_rows and context.stored is None and not context.skip_reason:
         owner = context.owned_rows[0].get("sourceSystem")
         context.findings[Finding.HELD] = ExternalOwner(str(owner) if owner else None)
-    narrowed_rows = []
-    for stored in context.owned_rows:
-        parent = context.parents.get_stored_parent(context.kind, stored)
-        if not is_sealed(stored) and (row := _cap_access(context, stored, [parent])) is not stored:
-            narrowed_rows.append((stored, row))
-    return narrowed_rows
+    return changes
+
+
+def _find_owned_leak(context: _Context, stored: Row) -> None:
+    """Find what Eagle has withdrawn from a row that DEMI took over, and that no push removes."""
+    kind, record = context.kind, context.pair.record or get_raw_record(stored)
+    if stored["id"] != stored.get("eagleId"):
+        return
+    if kind is COMMENTS and record.get("comment", stored.get("comment")) != stored.get("comment"):
+        context.findings[Finding.STALE] = StaleFields(("comment",))
+        context.exposes_content, context.skip_reason = True, SkipReason.OWNED
+    elif kind is DOCUMENTS and not context.pair.is_shown_image:
+        sync_state = coerce_object(coerce_object(stored.get("syncOut")).get("eagle"))
+        is_deleted = sync_state.get("eagleDeleted") is True and not context.pair.record
+        if is_deleted or "public" not in coerce_list(record.get("read", ["public"])):
+            reason = AbsenceReason.DELETED if is_deleted else AbsenceReason.UNPUBLISHED
+            context.findings[Finding.LEAK], context.skip_reason = reason, SkipReason.OWNED
 
 
 def _cap_access(
@@ -602,6 +688,8 @@ def _compare_published_project(context: _Context, record: Record, stored: Row) -
         context.record_access_mismatch(stored, acl)
         context.skip_reason = SkipReason.SEEDED_ELSEWHERE
         context.skipped_row = replace_acl(stored, acl)
+    elif (unmarked_row := _void_hide_marker(context, stored)) is not stored:
+        return [unmarked_row if row is stored else row for row in context.copies]
     return None
 
 
@@ -638,9 +726,7 @@ def _restore_projects(context: _Context, record: Record, stored: Row, acl: Acl) 
     def restore_project(row: Row) -> Row:
         if not is_hidden_by_opslib(row, None) or is_project_owned_by_demi(row):
             return row
-        if raw_record := get_raw_record(row):
-            row = row | {"sources": row["sources"] | {"eagle": raw_record | {"read": acl}}}
-        return _request_cascade(context, replace_acl(remove_hide_marker(row), acl))
+        return _request_cascade(context, replace_acl(unhide_row(PROJECTS, row, acl), acl))
 
     return [restore_project(row) for row in context.copies]
 
@@ -657,9 +743,6 @@ def _build_comparison(
 ) -> Comparison:
     """`rows` replace `context.copies`, and `owned_changes` are owned rows before and after."""
     kind, pair, stored = context.kind, context.pair, context.stored
-    if rows and owned_changes and _needs_chunk_restamp(kind, context.copies, rows):
-        # The writer restamps chunks only in a change to one row, so that waits for the next run.
-        rows = None
     change = skipped_change = None
     if rows or owned_changes:
         before = (*(context.copies if rows else ()), *(row for row, _ in owned_changes))
@@ -668,15 +751,13 @@ def _build_comparison(
         skipped_change = Change(kind, pair.key, (stored,), (context.skipped_row,))
     result = _build_result(context, change) if context.findings else None
     return Comparison(
-        pair, context.resolution, result, change, skipped_change, context.needs_record
-    )
-
-
-def _needs_chunk_restamp(kind: Kind, copies: list[Row], rows: list[Row]) -> bool:
-    return any(
-        is_move_in_progress(copy) or copy.get(field) != rows[0].get(field)
-        for copy in copies
-        for field in kind.chunk_fields
+        pair,
+        context.resolution,
+        result,
+        change,
+        skipped_change,
+        context.needs_record,
+        context.needs_absence_reason,
     )
 
 
@@ -732,4 +813,4 @@ def _get_action(context: _Context, change: Change) -> Action:
             return Action.WIDEN
         case AccessChange.NARROWER:
             return Action.NARROW
-    return Action.RESTAMP if change.after[0] is context.stored else Action.REWRITE
+    return Action.RESTAMP if change.after[0] is change.before[0] else Action.REWRITE

@@ -20,10 +20,14 @@ from opslib.model.comparison import (
 )
 from opslib.model.kinds import COMMENTS, PROJECTS, ROOT_KINDS, Kind
 from opslib.model.parents import PublicationStatus
-from opslib.model.plan import PlannedChange
+from opslib.model.plan import LimitViolation, PlannedChange
 from opslib.model.values import Labels
 from opslib.sync.apply import ApplyCallback, PlanApplier, PlannedChangeLookup
-from opslib.sync.change_limits import ProjectCoverage, check_project_coverage
+from opslib.sync.change_limits import (
+    ProjectCoverage,
+    check_project_coverage,
+    find_public_row_violation,
+)
 from opslib.sync.compare import Comparator
 from opslib.sync.parents import ParentTracker
 from opslib.sync.plan import Planner
@@ -52,6 +56,7 @@ class SyncEngine:
         project: str | None = None,
     ) -> None:
         self._progress = progress
+        self._has_absence_reasons = source.info.name == "mongodb"
         self.clock = ServerClock(clock, source, store)
         self._tracker = ParentTracker()
         self.parent_index = self._tracker.index
@@ -107,6 +112,8 @@ class SyncEngine:
                 return False
             if not is_covered(comparison):
                 return is_absent_but_public(comparison)  # its children's status depends on it
+            if comparison.needs_absence_reason and self._has_absence_reasons:
+                return True
             return needs_recheck(comparison) or not comparison.pair.source_queried
 
         for batch in self._rechecker.confirm_batches(kind, self._scan_stage(stage), is_unconfirmed):
@@ -204,6 +211,14 @@ class SyncEngine:
         published_keys = set(self.parent_index.get_source_keys(PROJECTS))
         stored_entries = self._tracker.list_stored_entries(PROJECTS)
         return check_project_coverage(published_keys, stored_entries, force=force)
+
+    def find_limit_violations(self, kind: Kind, *, has_named_ids: bool) -> list[LimitViolation]:
+        violations = self.planner.find_limit_violations(kind)
+        if violations or has_named_ids or self.scope_key:
+            return violations
+        changes = self.planner.get_changes(kind).values()
+        violation = find_public_row_violation(kind, changes, self.row_reader, self.clock.now())
+        return [violation] if violation else []
 
     def apply_plan(self, kind: Kind, writer: ChangeWriter, on_result: ApplyCallback) -> None:
         """Write the planned changes of `kind`, and cap the unplanned children of written parents.

@@ -13,6 +13,7 @@ from opslib.common.spool import Spool
 from opslib.model.access import AccessLevel, get_access_level
 from opslib.model.change import Change
 from opslib.model.comparison import Action, Comparison, RecordPair
+from opslib.model.findings import AbsenceReason
 from opslib.model.kinds import KINDS, Kind
 from opslib.model.plan import LimitViolation, PlannedChange
 from opslib.model.rows import (
@@ -75,14 +76,20 @@ class Planner:
 
     def store_pairs(self, kind: Kind, pairs: Iterable[RecordPair]) -> None:
         self._pair_spools[kind].replace_values(
-            {p.key: (p.rows, p.record, p.source_queried, None, p.requested_at) for p in pairs}
+            {
+                p.key: (p.rows, p.record, p.source_queried, p.absence_reason, p.requested_at)
+                for p in pairs
+            }
         )
 
     def iterate_pairs(self, kind: Kind) -> Iterator[list[RecordPair]]:
         """Yield the pairs of the planned changes in batches, as they were last read."""
         for changes in chunked(self._sort_changes(kind), APPLY_BATCH_SIZE):
             groups = self._pair_spools[kind].iterate_values(change.key for change in changes)
-            yield [RecordPair(key, *values) for key, [values] in groups]
+            yield [
+                RecordPair(key, rows, record, is_queried, reason and AbsenceReason(reason), time)
+                for key, [(rows, record, is_queried, reason, time)] in groups
+            ]
 
     def _sort_changes(self, kind: Kind) -> list[PlannedChange]:
         return sorted(self._changes[kind].values(), key=attrgetter("parent_keys", "key"))

@@ -10,12 +10,13 @@ from more_itertools import chunked, take
 from opslib.common.clock import ServerClock
 from opslib.common.spool import Spool
 from opslib.demi.rows import RowReader
-from opslib.eagle.source import RecordBatch, Source, is_update_image
+from opslib.eagle.source import RecordBatch, Source
 from opslib.errors import ReadError
 from opslib.model.comparison import RecordPair
 from opslib.model.kinds import KINDS, LISTS, ROOT_KINDS, Kind
 from opslib.model.rows import is_externally_owned
 from opslib.model.values import Labels, Record, Row, is_object_id
+from opslib.rules.images import is_update_image
 from opslib.rules.parents import ParentIndex
 
 type ProgressCallback = Callable[[str, int, int], None]

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 
 from opslib.common.clock import ServerClock
 from opslib.demi.rows import RowReader
 from opslib.errors import ReadError
 from opslib.model.comparison import Comparison, ComparisonBatch, RecordPair
 from opslib.model.findings import Finding
-from opslib.model.kinds import PERIODS, Kind
+from opslib.model.kinds import DOCUMENTS, PERIODS, UPDATES, Kind
 from opslib.model.values import get_raw_record
+from opslib.rules.images import get_shown_ids, is_update_image
 from opslib.sync import reader
 from opslib.sync.compare import Comparator
 from opslib.sync.parents import ParentTracker
@@ -55,6 +56,8 @@ class Rechecker:
         if kind is PERIODS and any(pair.record and not pair.rows for pair in pairs):
             owned_periods = self._row_reader.scan_owned_rows(kind, fields=["metURL"])
             self._parent_tracker.track_unclaimed_periods(owned_periods)
+        if kind is DOCUMENTS and (shown_ids := self._find_shown_images(pairs)):
+            pairs = [pair._replace(is_shown_image=pair.key in shown_ids) for pair in pairs]
         compare_pair = self.create_comparer(kind)
         return list(map(compare_pair, pairs))
 
@@ -143,6 +146,22 @@ class Rechecker:
         if self.refresh_parents(kind, self._parent_tracker.collect_parent_keys(kind, comparisons)):
             return self.compare_pairs(kind, [comparison.pair for comparison in comparisons])
         return comparisons
+
+    def _find_shown_images(self, pairs: Iterable[RecordPair]) -> set[str]:
+        """Return the images without a record that an Update shows, unless that Update is a leak."""
+        image_ids = {
+            pair.key
+            for pair in pairs
+            if pair.source_queried and not pair.record and any(map(is_update_image, pair.rows))
+        }
+        hints = dict.fromkeys(self._row_reader.find_showing_updates(image_ids), ())
+        updates = chain.from_iterable(self.confirm_keys(UPDATES, hints, is_absent_but_public))
+        return {
+            image_id
+            for update in filterfalse(is_absent_but_public, updates)
+            for row in update.resulting_rows
+            for image_id in get_shown_ids(row) & image_ids
+        }
 
     def _load_missing_parents(self, kind: Kind, pairs: Collection[RecordPair]) -> None:
         parent_kinds = list(filterfalse(self._pair_reader.is_scanned, kind.parents))

@@ -1,7 +1,7 @@
 """The one writer. It journals a change, then writes it in phases that survive a kill.
 
-1. Store the new rows. A moved document has markers that name its old copy, and a flag for
-   its stale chunks.
+1. Store the new rows. A moved document has markers that name its old copy, and one whose
+   parent, labels or access change has a flag for its stale chunks.
 2. Delete the old copies, each under the etag that was read.
 3. Restamp the chunks.
 4. Remove the markers and the flag.
@@ -41,8 +41,8 @@ class ChangeResult:
     """The progress of one change. It is correct at any moment, even after an interrupt."""
 
     change: Change
-    markers: Row
-    """Fields that the row has only until the change is complete."""
+    marked_rows: list[tuple[Row, Row]]
+    """Each new row that has markers until the change is complete, and those markers."""
     rows: dict[Address, Row]
     """What the mirror stores of the change's rows, after the writes that have committed."""
     has_written: bool = False
@@ -90,7 +90,16 @@ class _WriteRequest:
 
 
 class ChangeWriter:
-    def __init__(self, store: Store, clock: Clock, journal: Journal | None = None) -> None:
+    """`check_source` raises if the source is no longer the one that the run started with."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        journal: Journal | None = None,
+        check_source: Callable[[], None] | None = None,
+    ) -> None:
+        self._check_source = check_source
         self._store = store
         self._clock = clock
         self._journal = journal
@@ -106,11 +115,13 @@ class ChangeWriter:
         """
         self._store_errors.clear()
         self._clock.raise_if_cancelled()
+        if self._check_source and changes:
+            self._check_source()
         if self._journal and changes:
             self._journal.append(map(_build_entry, changes))
         now = self._clock.now()
         results = [
-            ChangeResult(c, _build_markers(c, now), {c.get_address(row): row for row in c.before})
+            ChangeResult(c, _mark_rows(c, now), {c.get_address(row): row for row in c.before})
             for c in changes
         ]
         phases = (_build_puts, _build_deletes, self._build_restamps, _build_marker_removals)
@@ -132,9 +143,14 @@ class ChangeWriter:
         return results
 
     def _build_restamps(self, results: list[ChangeResult]) -> Iterable[_WriteRequest]:
-        pending = {r.change.after[0]["id"]: r for r in results if PENDING in r.markers}
+        pending = {
+            row["id"]: (result, row, markers[PENDING_AT])
+            for result in results
+            for row, markers in result.marked_rows
+            if PENDING in markers
+        }
         if self._store_errors:  # the scan would most likely fail too
-            for result in pending.values():
+            for result, _, _ in pending.values():
                 result.failure = _UNSENT
         if self._store_errors or not pending:
             return
@@ -142,10 +158,9 @@ class ChangeWriter:
         for chunk in self._store.scan_rows(
             CHUNKS, where=(CHUNK_PARTITION_FIELD, pending), fields=fields
         ):
-            result = pending[chunk[CHUNK_PARTITION_FIELD]]
-            change, timestamp = result.change, result.markers[PENDING_AT]
+            result, row, timestamp = pending[chunk[CHUNK_PARTITION_FIELD]]
             if str(chunk.get(_STAMPED_AT) or "") < timestamp:
-                copied = {name: change.after[0].get(name) for name in change.kind.chunk_fields}
+                copied = {name: row.get(name) for name in result.change.kind.chunk_fields}
                 stamp = {"parentFieldsVersion": 1, "itemHash": None, _STAMPED_AT: timestamp}
                 patch = WriteOperation("patch", chunk["id"], copied | stamp, chunk["_etag"])
                 yield _WriteRequest(result, CHUNKS, chunk[CHUNK_PARTITION_FIELD], patch)
@@ -193,24 +208,29 @@ def _build_entry(change: Change) -> JournalEntry:
     return JournalEntry(kind=change.kind.name, key=change.key, before=[*change.before], after=after)
 
 
-def _build_markers(change: Change, now: datetime) -> Row:
-    fields = change.kind.chunk_fields
-    if not fields or len(change.after) != 1 or not change.before:
-        return {}
-    [row], markers = change.after, {}
-    for old in change.removed_rows[:1]:
+def _mark_rows(change: Change, now: datetime) -> list[tuple[Row, Row]]:
+    if not (change.kind.chunk_fields and change.before):
+        return []
+    rows = (row for row in change.after if _is_only_copy(change, row))
+    return [(row, markers) for row in rows if (markers := _build_markers(change, row, now))]
+
+
+def _is_only_copy(change: Change, row: Row) -> bool:
+    """Two copies that an undo restores keep the markers by which DEMI distinguishes them."""
+    return sum(other["id"] == row["id"] for other in change.after) == 1
+
+
+def _build_markers(change: Change, row: Row, now: datetime) -> Row:
+    kind, markers = change.kind, {}
+    old_rows = [old for old in change.before if old["id"] == row["id"]]
+    for old in [old for old in change.removed_rows if old in old_rows][:1]:
         # If two copies each named the other, DEMI could not tell which one is current.
-        if MOVED_FROM not in old or old[MOVED_FROM] != change.kind.get_partition_key(row):
-            partition_key = old.get(change.kind.partition_field)
-            markers = {MOVED_FROM: partition_key, MOVED_FROM_ETAG: old["_etag"]}
-    timestamps = [
-        pending_at for old in change.before if (pending_at := parse_timestamp(old.get(PENDING_AT)))
-    ]
-    differs = any(old.get(name) != row.get(name) for old in change.before for name in fields)
-    if differs or any(old.get(PENDING) is True for old in change.before):
-        timestamp = max(
-            [now, *(pending_at + timedelta(milliseconds=1) for pending_at in timestamps)]
-        )
+        if MOVED_FROM not in old or old[MOVED_FROM] != kind.get_partition_key(row):
+            markers = {MOVED_FROM: old.get(kind.partition_field), MOVED_FROM_ETAG: old["_etag"]}
+    differs = any(old.get(name) != row.get(name) for old in old_rows for name in kind.chunk_fields)
+    if differs or any(old.get(PENDING) is True for old in old_rows):
+        pending_times = filter(None, (parse_timestamp(old.get(PENDING_AT)) for old in old_rows))
+        timestamp = max([now, *(time + timedelta(milliseconds=1) for time in pending_times)])
         markers |= {PENDING: True, PENDING_AT: format_iso_timestamp(timestamp)}
     return markers
 
@@ -229,10 +249,10 @@ def _build_request(result: ChangeResult, row: Row, write: WriteOperation) -> _Wr
 
 def _build_puts(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
     for result in results:
-        # Two copies that an undo restores keep the markers by which DEMI distinguishes them.
-        strip_row = _remove_markers if len(result.change.after) == 1 else strip_system_fields
-        for row in result.change.after:
-            body, old = strip_row(row) | result.markers, result.change.get_replaced_row(row)
+        change, markers = result.change, {row["id"]: fields for row, fields in result.marked_rows}
+        for row in change.after:
+            strip_row = _remove_markers if _is_only_copy(change, row) else strip_system_fields
+            body, old = strip_row(row) | markers.get(row["id"], {}), change.get_replaced_row(row)
             if old is None:
                 yield _build_request(result, row, WriteOperation("create", row["id"], body))
             elif body != strip_system_fields(old):
@@ -248,9 +268,9 @@ def _build_deletes(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
 
 
 def _build_marker_removals(results: list[ChangeResult]) -> Iterable[_WriteRequest]:
-    for result in (result for result in results if result.markers):
-        [row] = result.change.after
-        cleared = {PENDING: False, PENDING_AT: None} if PENDING in result.markers else {}
-        etag = result.rows[result.change.get_address(row)]["_etag"]
-        write = WriteOperation("replace", row["id"], _remove_markers(row) | cleared, etag)
-        yield _build_request(result, row, write)
+    for result in results:
+        for row, markers in result.marked_rows:
+            cleared = {PENDING: False, PENDING_AT: None} if PENDING in markers else {}
+            etag = result.rows[result.change.get_address(row)]["_etag"]
+            write = WriteOperation("replace", row["id"], _remove_markers(row) | cleared, etag)
+            yield _build_request(result, row, write)

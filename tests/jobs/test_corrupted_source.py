@@ -153,8 +153,7 @@ def test_default_live_run_on_corrupted_source_stays_within_limits(environment, s
         changes["replaced"] += row.get(oracle.TEXT_FIELDS[schema]) != old_row.get(
             oracle.TEXT_FIELDS[schema]
         )
-    # A backfill reads no documents, and does not look for rows that Eagle lacks.
-    is_ignored = job is Backfill and (schema == "Document" or corruption == "drop records")
+    is_ignored = job is Backfill and schema == "Document"  # a backfill reads no documents
     change = {"drop field": "replaced", "drop records": "hidden" if options else None}.get(
         corruption
     )

@@ -5,12 +5,7 @@ import pytest
 
 from opslib.errors import OpsError, UsageError
 from opslib.runs.directory import get_runs_root
-from opslib.runs.pairing import (
-    Pairing,
-    check_pairing,
-    find_pairing,
-    save_pairing,
-)
+from opslib.runs.pairing import Pairing, check_pairing, find_pairings, save_pairing
 
 MIRROR = "sqlite:////nowhere/demi.db"
 PRODUCTION_API = "http://127.0.0.1:1/api/public"

@@ -7,8 +7,9 @@ from more_itertools import chunked
 from opslib.common.concurrency import map_ordered
 from opslib.eagle.api.client import MAX_IN_FLIGHT, ApiClient
 from opslib.eagle.api.pages import fetch_item, parse_documents
-from opslib.eagle.source import RecordBatch, is_update_image
+from opslib.eagle.source import RecordBatch
 from opslib.model.kinds import DOCUMENTS
+from opslib.rules.images import is_update_image
 
 MAX_IDS_PER_REQUEST = 200
 """About 5.5 KB of URL. eagle-api accepts 16 KB, and a proxy commonly 8 KB."""

@@ -6,9 +6,10 @@ from opslib.eagle.mongo.bson_json import convert_to_json
 from opslib.eagle.mongo.repository import Projection
 from opslib.eagle.mongo.schemas import LEGISLATION_BLOCKS, PUSH_BOOKKEEPING, hydrate_list_item
 from opslib.eagle.mongo.visibility import is_readable
-from opslib.eagle.source import COMMENT_FIELDS, is_update_image, remove_anonymous_author
+from opslib.eagle.source import COMMENT_FIELDS, remove_anonymous_author
 from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, ORGANIZATIONS, UPDATES, Kind
 from opslib.model.values import Record, coerce_object
+from opslib.rules.images import is_update_image
 
 PROJECT_REFERENCES = (
     *("proponent", "currentPhaseName", "eacDecision", "CEAAInvolvement"),

@@ -31,13 +31,13 @@ from opslib.eagle.source import (
     RecordBatch,
     SourceInfo,
     SourceUsage,
-    is_update_image,
     normalize_keys,
     scan_image_ids,
 )
 from opslib.model.findings import AbsenceReason
 from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, ORGANIZATIONS, PERIODS, PROJECTS, Kind
 from opslib.model.values import Record
+from opslib.rules.images import is_update_image
 from opslib.settings import MongoSettings
 
 MAX_FILTER_PARENTS = 200
@@ -108,13 +108,15 @@ class MongoSource:
             now = self._repository.get_server_time()
             for document in page:
                 key = get_record_key(document)
-                has_moved = key in published_ids or (
-                    hints.get(key)
-                    and kind.get_parent_key(document) not in hints[key]
-                    and is_published(kind, document, now)
-                )
-                if not is_deleted(kind, document):
-                    reasons[key] = AbsenceReason.MOVED if has_moved else AbsenceReason.UNPUBLISHED
+                has_new_parent = hints.get(key) and kind.get_parent_key(document) not in hints[key]
+                if is_deleted(kind, document):
+                    continue
+                if not is_published(kind, document, now):
+                    reasons[key] = AbsenceReason.UNPUBLISHED
+                elif key in published_ids or has_new_parent:
+                    reasons[key] = AbsenceReason.MOVED
+                else:
+                    del reasons[key]
         return {key: reasons[key.lower()] for key in keys if key.lower() in reasons}
 
     def get_clock_offset(self) -> float:

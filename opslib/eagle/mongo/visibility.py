@@ -7,9 +7,9 @@ from datetime import datetime
 
 from bson import DatetimeMS
 
-from opslib.eagle.source import is_update_image
 from opslib.model.kinds import COMMENTS, DOCUMENTS, LISTS, UPDATES, Kind
 from opslib.model.values import Record, coerce_list
+from opslib.rules.images import is_update_image
 
 VISIBILITY_FIELDS = (
     "read",

@@ -140,8 +140,9 @@ def describe_pairing(target: str, source_name: str, source_identity: str) -> str
     )
     if conflict := pairing.check_pairing(requested):
         raise UsageError(conflict)
-    existing = pairing.find_pairing(target, source_name)
-    return f"paired with this source by run {existing.run}" if existing else "not paired yet"
+    if runs := [p.run for p in pairing.find_pairings(target) if p.source_name == source_name]:
+        return f"paired with this source by run {runs[0]}"
+    return pairing.check_pairing(requested, any_type=True) or "not paired yet"
 
 
 def read_mongo_identity() -> str:

@@ -187,7 +187,7 @@ def _compare_access_and_placement(sample: PushedRow) -> Iterator[_FieldResult]:
     kind, row, record, parent, is_parent_unchanged = sample
     if parent is None and kind.placement_fields:
         return
-    parent_acl = parent.get_acl_for(kind) if parent else None
+    parent_acl = parent.get_pushed_acl_for(kind) if parent else None
     expected_acl = compute_acl(kind, record, parent_acl)
     is_match = is_accepted_acl(kind, row.get("read"), record, parent_acl)
     if is_match or (is_parent_unchanged and not row.get("levelHeldAt")):

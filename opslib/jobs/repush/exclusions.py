@@ -8,10 +8,12 @@ from opslib.demi.rows import RowReader
 from opslib.eagle.mongo.repository import MongoRepository, get_record_key
 from opslib.eagle.mongo.schemas import MODELS, apply_schema
 from opslib.model.access import AccessLevel, get_access_level, is_restricted_by_staff, is_sealed
-from opslib.model.kinds import NOTIFICATIONS, UPDATES, Kind
+from opslib.model.kinds import DOCUMENTS, NOTIFICATIONS, PERIODS, PROJECTS, UPDATES, Kind
 from opslib.model.values import Record, Row
 from opslib.rules.access import compute_acl, inherits_parent_acl
+from opslib.rules.images import is_update_image
 from opslib.rules.parents import build_parent_index
+from opslib.rules.rows import has_raised_counter
 from opslib.rules.takedowns import is_possible_takedown
 
 
@@ -22,7 +24,9 @@ class Exclusion(NamedTuple):
     is_restricted_by_staff: bool = False
 
 
-_ACCESS_FIELDS = ("read", "isDeleted", "project")
+MIRROR_CHECKED_KINDS = (PROJECTS, DOCUMENTS, PERIODS)
+"""The kinds whose push can revert a staff write."""
+_ACCESS_FIELDS = ("read", "isDeleted", "project", "commentIdCount")
 ALLOW_WIDEN = "--allow-widen"
 _MAY_EMAIL = Exclusion("DEMI may email subscribers about it", "--allow-email")
 _WOULD_HIDE = Exclusion(
@@ -31,8 +35,13 @@ _WOULD_HIDE = Exclusion(
 _WOULD_PUBLISH = Exclusion(
     "its read is empty, so Eagle hides it, but DEMI would give it its parent's", ALLOW_WIDEN
 )
+_LOWERS_COUNTER = Exclusion(
+    "a push would make DEMI issue a comment number twice: repair it instead", None
+)
+_HIDES_IMAGE = Exclusion("an Update in DEMI shows this image, and a push would hide it", None)
 _TAKEDOWN_UNKNOWN = Exclusion(
-    "without COSMOS_ENDPOINT a staff takedown cannot be detected, and a push would revert it",
+    "without COSMOS_ENDPOINT a staff takedown or comment cannot be detected, and a push would "
+    "revert it",
     ALLOW_WIDEN,
 )
 
@@ -51,21 +60,22 @@ class ExclusionChecker:
         if kind is UPDATES:
             emails = dict.fromkeys(() if self.allow_email else record_ids, _MAY_EMAIL)
             return emails | self._find_inheriting_updates(kind, record_ids)
-        checks_notifications = NOTIFICATIONS in kind.uncapped_by and not self.allow_widen
-        if not (checks_notifications or kind.staff_can_take_down):
+        if kind not in MIRROR_CHECKED_KINDS:
             return {}
         records = self._read_access_fields(kind, record_ids)
         exclusions = {}
-        if kind.staff_can_take_down and self.row_reader is None and self.assume_takedowns:
+        if self.row_reader is None and self.assume_takedowns:
             exclusions = {
                 record_id: _TAKEDOWN_UNKNOWN
                 for record_id, record in records.items()
                 if _get_pushed_level(kind, record) > AccessLevel.STAFF
             }
-        if checks_notifications:
+        if NOTIFICATIONS in kind.uncapped_by and not self.allow_widen:
             exclusions |= self._find_children_of_hidden_notifications(kind, records)
-        if kind.staff_can_take_down and self.row_reader:
-            exclusions |= self._find_takedowns(self.row_reader, kind, records)
+        if self.row_reader:
+            rows = list(self.row_reader.read_rows(kind, records))
+            exclusions |= self._find_takedowns(self.row_reader, kind, rows, records)
+            exclusions |= _find_reverted_writes(self.row_reader, kind, rows, records)
         return exclusions
 
     def _find_inheriting_updates(
@@ -114,13 +124,13 @@ class ExclusionChecker:
         }
 
     def _find_takedowns(
-        self, row_reader: RowReader, kind: Kind, records: Mapping[str, Record]
+        self, row_reader: RowReader, kind: Kind, rows: list[Row], records: Mapping[str, Record]
     ) -> dict[str, Exclusion]:
         """Return the records whose row is narrower than their read and their parent's explain."""
         # A parent can only explain a narrow row, so the other rows' parents are not read.
         narrow_rows = [
             row
-            for row in row_reader.read_rows(kind, records)
+            for row in rows
             if is_possible_takedown(kind, row, records[kind.get_key(row)], None)
             and not kind.is_owned_by_demi(row)  # a push does not change such a row's access
         ]
@@ -134,6 +144,24 @@ class ExclusionChecker:
             )
             and (is_restricted_by_staff(row) or not self.allow_widen)
         }
+
+
+def _find_reverted_writes(
+    row_reader: RowReader, kind: Kind, rows: list[Row], records: Mapping[str, Record]
+) -> dict[str, Exclusion]:
+    """Return the records whose row staff have changed without taking it over."""
+    pairs = [(kind.get_key(row), row) for row in rows if row.get("sourceSystem") != "demi"]
+    if kind is PERIODS:
+        return {key: _LOWERS_COUNTER for key, row in pairs if has_raised_counter(row, records[key])}
+    image_ids = {
+        key
+        for key, row in pairs
+        if is_update_image(row)
+        and _get_pushed_level(kind, records[key]) < get_access_level(row.get("read"))
+    }
+    return dict.fromkeys(
+        set().union(*row_reader.find_showing_updates(image_ids).values()), _HIDES_IMAGE
+    )
 
 
 def _get_pushed_level(kind: Kind, record: Record) -> AccessLevel:

@@ -20,7 +20,7 @@ from opslib.jobs.next_steps import build_manual_step, build_step
 from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import RepushParameters
 from opslib.jobs.repush import selection, views
-from opslib.jobs.repush.exclusions import ALLOW_WIDEN, ExclusionChecker
+from opslib.jobs.repush.exclusions import ALLOW_WIDEN, MIRROR_CHECKED_KINDS, ExclusionChecker
 from opslib.jobs.repush.selection import RepushKindState
 from opslib.jobs.repush.sender import PushSender
 from opslib.model.kinds import DOCUMENTS, PROJECTS, PUSH_KINDS, UPDATES
@@ -40,8 +40,8 @@ log = logging.getLogger(__name__)
 DEFAULT_CONCURRENCY = 4
 
 _NO_MIRROR_MESSAGE = (
-    "A push of a project or a document can undo a staff takedown in DEMI, and without "
-    "COSMOS_ENDPOINT takedowns cannot be detected. Set it, or accept that with --allow-widen."
+    "A push of a project, a document or a period can undo what staff did in DEMI, and without "
+    "COSMOS_ENDPOINT that cannot be detected. Set it, or accept that with --allow-widen."
 )
 
 
@@ -148,7 +148,7 @@ class Repush(Job[RepushParameters]):
 
     def _create_checker(self) -> ExclusionChecker:
         parameters = self.parameters
-        needs_mirror = any(state.kind.staff_can_take_down for state in self._states)
+        needs_mirror = any(state.kind in MIRROR_CHECKED_KINDS for state in self._states)
         is_unverifiable = needs_mirror and not (self._mirror or parameters.allow_widen)
         self._is_live_run_refused = is_unverifiable and not parameters.from_run
         if self._is_live_run_refused and parameters.live:
@@ -204,7 +204,9 @@ class Repush(Job[RepushParameters]):
     def _save_pairings(self) -> None:
         self._check_pairings()  # another run may have paired the gateway since `survey`
         for requested in self._build_pairings():
-            pairing.save_pairing(requested, force=self.parameters.force)
+            # A push does not show that this MongoDB is behind the API that a mirror is paired with.
+            if self.parameters.force or not pairing.check_pairing(requested, any_type=True):
+                pairing.save_pairing(requested, force=self.parameters.force)
 
     def _iterate_selection_notes(
         self, state: RepushKindState, checkpoint: RepushCheckpoint

@@ -6,8 +6,9 @@ from datetime import datetime
 from opslib.jobs.undo.items import UndoAction, UndoSkipReason
 from opslib.model.access import AccessLevel, get_access_level, get_level_acl
 from opslib.model.change import Change
-from opslib.model.kinds import UPDATES, Kind
+from opslib.model.kinds import DOCUMENTS, UPDATES, Kind
 from opslib.model.rows import (
+    HIDE_MARKER,
     MOVE_MARKER_FIELDS,
     PENDING,
     PENDING_AT,
@@ -22,11 +23,28 @@ from opslib.rules.access import (
 )
 from opslib.rules.mappings import get_mapped_fields
 from opslib.rules.masking import is_author_revealed, is_free_text_field, iterate_strings
+from opslib.rules.takedowns import add_hide_marker, hide_row, is_hidden_by_opslib
 from opslib.runs.journal import JournalEntry, compute_fingerprint
 
 _NO_ROW_FINGERPRINT = ""
 
 _NO_ROW: Row = {"read": get_level_acl(AccessLevel.COMPLIANCE)}
+
+
+def get_target_rows(
+    kind: Kind, entries: Sequence[JournalEntry], stored: Sequence[Row]
+) -> list[Row] | None:
+    """Return the rows to store, or None if another writer has changed `stored`.
+
+    A created document is hidden and not deleted, because the search index never sees a delete.
+    """
+    original = get_original_rows(kind, entries, stored)
+    if kind is not DOCUMENTS or original or entries[0]["before"]:
+        return original
+    if original is None:  # an earlier undo may have hidden it
+        is_hidden = all(is_hidden_by_opslib(row, ["sysadmin"]) for row in stored)
+        return [*stored] if is_hidden else None
+    return [add_hide_marker(hide_row(kind, row), with_ancestor=False) for row in stored]
 
 
 def get_original_rows(
@@ -84,9 +102,11 @@ def build_rollback_change(change: Change, stored: Sequence[Row]) -> Change | Non
     return Change(kind, key, (*stored,), (*kept,)) if 0 < len(kept) < len(stored) else None
 
 
-def get_undo_action(change: Change) -> UndoAction:
+def get_undo_action(change: Change, *, is_created: bool) -> UndoAction:
     if not change.after:
         return UndoAction.REMOVE
+    if is_created and HIDE_MARKER in change.after[0]:
+        return UndoAction.HIDE
     return UndoAction.MOVE_BACK if change.removed_rows else UndoAction.RESTORE
 
 

@@ -22,6 +22,7 @@ from opslib.rules.parents import ParentIndex
 
 class UndoAction(StrEnum):
     REMOVE = "remove"
+    HIDE = "hide"
     MOVE_BACK = "move back"
     RESTORE = "restore"
 
@@ -153,7 +154,7 @@ def find_child_conflict(
     """
     if not parent.target:
         return UndoSkipReason.HAS_CHILDREN
-    is_capped = parent.kind not in child_kind.uncapped_by
+    is_capped = not (child_kind.is_shared_by_link and parent.kind in child_kind.uncapped_by)
     if is_capped and get_max_level(parent.target) < min(get_max_level(parent.current), child.level):
         return UndoSkipReason.CHILD_CONFLICT
     project_ids = {placement.project_id for placement in parent.target}

@@ -16,7 +16,7 @@ from opslib.jobs.undo.changes import (
     build_reverse_change,
     build_rollback_change,
     find_safety_violation,
-    get_original_rows,
+    get_target_rows,
     get_undo_action,
 )
 from opslib.jobs.undo.items import (
@@ -33,7 +33,7 @@ from opslib.jobs.undo.items import (
 )
 from opslib.model.change import Change
 from opslib.model.comparison import ApplyStatus
-from opslib.model.kinds import CHUNK_PARTITION_FIELD, CHUNKS, KINDS, PERIODS, Kind
+from opslib.model.kinds import KINDS, PERIODS, Kind
 from opslib.model.rows import is_externally_owned
 from opslib.model.values import Row
 from opslib.report.text import format_list
@@ -226,7 +226,7 @@ class UndoPlanner:
         now, planned = self.clock.now(), []
         for item in items:
             stored = stored_rows[item.key]
-            original = get_original_rows(kind, entries[item.key], stored)
+            original = get_target_rows(kind, entries[item.key], stored)
             item.name = get_display_name(kind, None, stored, now) or item.name
             item.current = get_placements(kind, stored)
             item.target = get_placements(kind, original or ())
@@ -235,7 +235,7 @@ class UndoPlanner:
             if original is None:
                 item.skip_reason = UndoSkipReason.MODIFIED_SINCE_RUN
             elif change := build_reverse_change(kind, item.key, stored, original):
-                item.action = get_undo_action(change)
+                item.action = get_undo_action(change, is_created=not entries[item.key][0]["before"])
                 item.is_public = kind.is_any_public(stored, now)
                 item.will_be_public = kind.is_any_public(original, now)
                 item.skip_reason = find_safety_violation(change, now, allow_widen=self.allow_widen)
@@ -257,10 +257,6 @@ class UndoPlanner:
 
     def _check_children(self, kind: Kind, items: list[UndoItem]) -> None:
         """Check `items` against their stored children, except those that are still to be undone."""
-        if kind.chunk_fields and (removed := {i.key: i for i in items if not i.target}):
-            where, fields = (CHUNK_PARTITION_FIELD, list(removed)), [CHUNK_PARTITION_FIELD]
-            for chunk in self.store.scan_rows(CHUNKS, where=where, fields=fields):
-                removed[chunk[CHUNK_PARTITION_FIELD]].skip_reason = UndoSkipReason.HAS_CHILDREN
         for child_kind in kind.children:
             for row, parent in self._scan_children(child_kind, items):
                 child = self._items[child_kind].get(child_kind.get_key(row))
