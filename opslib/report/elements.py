@@ -1,6 +1,6 @@
 """What a step returns: sentences, tables and charts that a notebook displays."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
@@ -31,9 +31,13 @@ class Table:
     title: str
     frame: pd.DataFrame
     note: str = ""
+    headings: Mapping[str, str] = frozendict()
+    """The text to display for a column, by its name in `frame`."""
+    is_repeated: bool = False
+    """Whether its rows are in findings.csv or diffs.csv, which a report displays itself."""
 
     def get_head(self, row_count: int) -> pd.DataFrame:
-        head = self.frame.head(row_count)
+        head = self.frame.head(row_count).rename(columns=self.headings)
         if pd.api.types.is_integer_dtype(head.index) or head.index.empty:
             return head
         names = [name or "" for name in head.index.names]
@@ -54,6 +58,8 @@ class Metrics:
     numbers: dict[str, int]
     alarms: Collection[str] = ()
     """The labels whose number is highlighted if it is not zero."""
+    is_repeated: bool = False
+    """Whether a report's header and tables have the same numbers."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,11 @@ class View:
     def _repr_html_(self) -> str:
         table_count = sum(isinstance(part, Table) for part in self.parts)
         row_count = min(MAX_ROWS, _MAX_ROWS_PER_VIEW // max(table_count, 1))
-        parts = [_build_template_context(part, row_count) for part in self.parts]
+        parts = [
+            _build_template_context(part, row_count)
+            | {"is_repeated": isinstance(part, Table | Metrics) and part.is_repeated}
+            for part in self.parts
+        ]
         return render_template("view.html.j2", parts=parts)
 
     def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, object]]:
@@ -129,7 +139,8 @@ def _format_text(part: ViewElement) -> str:
             return f"{part.title}: {', '.join(map(format_cell, part.series.tail(_MAX_TEXT_ROWS)))}"
     if part.frame.empty:
         return f"{part.title}: none"
-    head = Table(part.title, part.frame).get_head(_MAX_TEXT_ROWS).astype(object).map(format_cell)
+    table = part if isinstance(part, Table) else Table(part.title, part.frame)
+    head = table.get_head(_MAX_TEXT_ROWS).astype(object).map(format_cell)
     suffix = f" (first {len(head)} of {len(part.frame):,})" if len(head) < len(part.frame) else ""
     return f"{part.title}{suffix}\n{head.to_string(index=False)}"
 
@@ -196,6 +207,7 @@ def build_table_context(frame: pd.DataFrame) -> dict[str, object]:
     return {
         "columns": [{"name": column.name, "style": column.style} for column in columns],
         "rows": list(zip(*(column.cells for column in columns), strict=True)),
+        "ids": [cell.text for cell in by_name["id"].cells] if "id" in by_name else [],
         "narrow": len(columns) <= _MAX_NARROW_COLUMNS and not has_long_text,
     }
 

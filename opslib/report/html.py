@@ -1,22 +1,22 @@
 """report.html: a run's result and its notebook's outputs, in one offline file."""
 
-import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 lazy from nbconvert.filters import ansi2html, strip_ansi
 
 from opslib.common.redaction import cache_secrets, replace_control_characters, sanitize_text
+from opslib.model.comparison import VisibilityChange
+from opslib.report.coverage import format_coverage_gaps
+from opslib.report.record_tables import VISIBILITY_LABELS, build_record_tables
 from opslib.report.templating import render_template
 from opslib.report.text import (
-    FINDING_LABELS,
     build_run_facts,
     format_display_time,
     format_duration,
@@ -27,8 +27,8 @@ from opslib.report.text import (
 )
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
+from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.result import NOTEBOOK_JOB, Result
-from opslib.runs.tables import FindingRow, iterate_findings
 from opslib.runtime.ipython import METADATA_KEY
 
 Node = Mapping[str, Any]
@@ -39,14 +39,15 @@ NOTEBOOK_ONLY_TAG = "notebook-only"
 _OMITTED_TAGS = frozenset({NOTEBOOK_ONLY_TAG, "papermill-error-cell-tag"})
 _MAX_LOG_LINES = 300
 _IMAGE_TYPES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
-_FINDING_COLUMNS = ("finding", "kind", "record", "parent", "detail", "action")
 _VIEW_ASSETS = re.compile(r"<(style|script) data-opslib>.*?</\1>", re.DOTALL)
+_REPEATED_PARTS = re.compile(r"<!--repeated-->.*?<!--/repeated-->", re.DOTALL)
+_EMPTY_VIEW = re.compile(r'\s*<div class="ops [^>]*>\s*</div>\s*')
 _HEADING = re.compile(r"<h[12]>(.*?)</h[12]>", re.DOTALL)
 _markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
 
-MAX_EMBEDDED_FINDINGS = 100_000
-MAX_EMBEDDED_BYTES = 8_000_000
-_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_WRITING_JOBS = ("backfill", "repair", "undo")
+_RECORD_JOBS = (*_WRITING_JOBS, "reconcile")
+"""Their reports lead with the tables of records. The others lead with their steps."""
 
 
 @dataclass
@@ -66,7 +67,12 @@ def write_report(
     path = path or directory.report_file
     cells = [cell for cell in _iterate_reached_cells(notebook) if not _is_omitted(cell)]
     log_lines = [line for cell in notebook["cells"] for line in _get_log_lines(cell)]
-    findings = build_embedded_findings(directory.findings_file)
+    records = build_record_tables(directory, result)
+    leads_with_records = records is not None and result.job in _RECORD_JOBS
+    sections = _build_sections(cells, has_several_runs=result.job == NOTEBOOK_JOB)
+    if leads_with_records:
+        for section in sections:
+            section.outputs = list(_omit_repeated_parts(section.outputs))
     files = {*directory.path.glob("[!.]*"), *[directory.manifest_file] * result.has_manifest}
     page = render_template(
         "report.html.j2",
@@ -79,8 +85,11 @@ def write_report(
         related_runs=list_related_runs(result),
         duration=format_duration(result.cost.seconds),
         waited=format_duration(result.cost.waited_seconds),
-        sections=_build_sections(cells, has_several_runs=result.job == NOTEBOOK_JOB),
-        findings=findings,
+        figures=list(_list_figures(result)),
+        coverage_gaps=format_coverage_gaps(result.coverage),
+        sections=[section for section in sections if section.outputs],
+        records=records,
+        leads_with_records=leads_with_records,
         log=[strip_ansi(line) if "\x1b" in line else line for line in log_lines[-_MAX_LOG_LINES:]],
         log_line_count=len(log_lines),
         file_names=sorted(file.name for file in files - {path, directory.journal_file}),
@@ -107,7 +116,6 @@ def _get_log_lines(cell: Node) -> list[str]:
 
 
 def _build_sections(cells: Iterable[Node], *, has_several_runs: bool) -> list[_Section]:
-    """Return the sections that have an output."""
     sections = [_Section()]
     for cell in cells:
         if cell["cell_type"] == "markdown":
@@ -115,7 +123,16 @@ def _build_sections(cells: Iterable[Node], *, has_several_runs: bool) -> list[_S
             sections[-1].prose += leading
             sections += map(_Section, parts[::2], parts[1::2], strict=False)
         sections[-1].outputs += _iterate_outputs(cell, has_several_runs=has_several_runs)
-    return [section for section in sections if section.outputs]
+    return sections
+
+
+def _omit_repeated_parts(outputs: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+    """Remove the parts of views that the report's own tables and figures show in full."""
+    for output_type, content in outputs:
+        if output_type != "html":
+            yield output_type, content
+        elif not _EMPTY_VIEW.fullmatch(html := _REPEATED_PARTS.sub("", str(content))):
+            yield output_type, Markup(html)
 
 
 def _iterate_outputs(cell: Node, *, has_several_runs: bool) -> Iterator[tuple[str, object]]:
@@ -149,53 +166,23 @@ def _render_text(text: str) -> str:
     return Markup(replace_control_characters(ansi2html(text))) if "\x1b" in text else text
 
 
-class EmbeddedFindings(NamedTuple):
-    json: Markup
-    """`rows` has, for each finding and column, the indexes of two `strings`: see tables.js."""
-    embedded_count: int
-    total_count: int
-    columns: tuple[str, ...] = _FINDING_COLUMNS
-
-
-def build_embedded_findings(path: Path) -> EmbeddedFindings | None:
-    """Return the first findings of `path` that are within both limits, or None if it has none."""
-    if not path.is_file():
-        return None
-    findings = iterate_findings(path)
-    indexes: dict[str, int] = {}
-    rows: list[list[int]] = []
-    size_bytes = omitted_count = 0
-    for finding in islice(findings, MAX_EMBEDDED_FINDINGS):
-        row = []
-        for cell in chain.from_iterable(_build_cells(finding)):
-            if cell not in indexes:
-                indexes[cell] = len(indexes)
-                size_bytes += len(_dump_json(cell).encode()) + 1
-            row.append(indexes[cell])
-        size_bytes += len(_dump_json(row))
-        if size_bytes > MAX_EMBEDDED_BYTES:
-            omitted_count = 1
-            break
-        rows.append(row)
-    if not rows:
-        return None
-    strings = [sanitize_text(text) for text in indexes]
-    data = {"strings": strings, "rows": rows}
-    total_count = len(rows) + omitted_count + sum(1 for _ in findings)
-    return EmbeddedFindings(Markup(_dump_json(data)), len(rows), total_count)
-
-
-def _build_cells(row: FindingRow) -> list[tuple[str, str]]:
-    """Return the text of each column, with the reference to show beneath it."""
-    label = FINDING_LABELS.get(row.finding)
-    return [
-        (label, row.finding) if label else (row.finding, ""),
-        (row.kind, ""),
-        (row.name, row.id),
-        *((text, "") for text in (row.parent, row.detail, row.action)),
-    ]
-
-
-def _dump_json(value: object) -> str:
-    """Return JSON that is safe in a script element, which only `<` can end or alter."""
-    return _encode_json(value).replace("<", "\\u003c")
+def _list_figures(result: Result) -> Iterator[tuple[str, int | None, str]]:
+    """Yield each headline number's label, value and CSS class. None means that it is unknown."""
+    if result.job in _WRITING_JOBS and (result.visibility or result.status in FINISHED_STATUSES):
+        for change, labels in VISIBILITY_LABELS.items():
+            count = result.visibility.get(change, 0)
+            if count or change is not VisibilityChange.AUTHOR_SHOWN:
+                style = "" if change is VisibilityChange.HIDDEN else "ops-gain"
+                yield labels[result.is_live], count, style
+    if result.coverage:
+        is_incomplete = "incomplete" in result.coverage.values()
+        label = "Leaks left" if result.is_live else "Leaks now" if result.is_dry_run else "Leaks"
+        yield label, (result.leaks or None) if is_incomplete else result.leaks, "ops-alarm"
+    if result.changes and result.changes.new_leaks:
+        yield "New leaks", result.changes.new_leaks, "ops-alarm"
+    if result.possible_redactions:
+        yield "Possible redactions", result.possible_redactions, "ops-gain"
+    if (changes := result.changes) and (changes.new or changes.open or changes.resolved):
+        yield "New findings", changes.new, ""
+        yield "Still open", changes.open, ""
+        yield "Resolved", changes.resolved, ""

@@ -18,12 +18,20 @@ from opslib.report.text import (
     get_status_style,
 )
 from opslib.runs.files import write_atomically
-from opslib.runs.listing import FINISHED_STATUSES, StoredRun, get_scope, list_stored_runs
+from opslib.runs.listing import (
+    FINISHED_STATUSES,
+    StoredRun,
+    get_scope,
+    has_record_filter,
+    list_stored_runs,
+)
+from opslib.runs.result import RunRelation
 
 log = logging.getLogger(__name__)
 
 MAX_LISTED_RUNS = 2000
 MAX_CHARTS = 4
+_UNDO_LABELS = ("Undone", "Partly undone")
 
 
 @cache_secrets()
@@ -36,7 +44,7 @@ def write_index(root: Path, *, quiet: bool = False) -> None:
             "index.html.j2",
             updated=format_display_time(datetime.now(UTC)),
             charts=list(_build_charts(runs)),
-            rows=[_build_row(run) for run in runs[:MAX_LISTED_RUNS]],
+            rows=list(_build_rows(runs)),
             run_count=len(runs),
         )
         write_atomically(path, page)
@@ -45,20 +53,49 @@ def write_index(root: Path, *, quiet: bool = False) -> None:
             log.warning("[opslib] %s was not updated: %s", path, error.strerror)
 
 
-def _build_row(run: StoredRun) -> dict[str, object]:
-    result, status = run.result, run.status
-    is_complete = result.drift is not None and "incomplete" not in result.coverage.values()
-    return {
-        "name": run.name,
-        "result": result,
-        "started": format_display_time(result.started_at),
-        "mode": format_mode(result),
-        "status": format_status(result, status),
-        "style": get_status_style(result, status),
-        "drift": f"{result.drift:,}" if is_complete else "",
-        "parameters": format_parameters(result, omitted_names=("live",)),
-        "has_report": run.directory.report_file.exists(),
-    }
+def _build_rows(runs: list[StoredRun]) -> Iterator[dict[str, object]]:
+    later_runs: defaultdict[str, list[tuple[str, StoredRun]]] = defaultdict(list)
+    for run in reversed(runs):
+        for relation, name in run.result.related_runs.items():
+            if label := _format_relation(relation, run):
+                later_runs[name].append((label, run))
+    for run in runs[:MAX_LISTED_RUNS]:
+        result, status = run.result, run.status
+        is_complete = result.drift is not None and "incomplete" not in result.coverage.values()
+        labels = [label for label, _ in later_runs[result.run]]
+        undo_label = next((label for label in _UNDO_LABELS if f"{label} by" in labels), None)
+        yield {
+            "run": run,
+            "result": result,
+            "started": format_display_time(result.started_at),
+            "mode": format_mode(result),
+            "status": undo_label or format_status(result, status),
+            "style": "undone" if undo_label else get_status_style(result, status),
+            "drift": f"{result.drift:,}" if is_complete else "",
+            "parameters": format_parameters(result, omitted_names=("live",)),
+            "later_runs": later_runs[result.run],
+        }
+
+
+def _format_relation(relation: RunRelation, later_run: StoredRun) -> str:
+    """Return what `later_run` did with the run that it names, or "" if that is not a follow-up."""
+    result = later_run.result
+    has_written = result.is_live and later_run.directory.journal_file.exists()
+    is_complete = later_run.status == "clean"
+    match relation:
+        case "plan" if has_written:
+            return "Applied by" if later_run.status in FINISHED_STATUSES else "Partly applied by"
+        case "plan":
+            return "Attempted by" if result.is_live else "Previewed by"
+        case "undoes" if has_written:
+            return (
+                "Undone by" if is_complete and not has_record_filter(result) else "Partly undone by"
+            )
+        case "undoes":
+            return "Undo attempted by" if result.is_live else "Undo planned by"
+        case "from_run":
+            return "Followed by"
+    return ""
 
 
 def _build_charts(runs: list[StoredRun]) -> Iterator[dict[str, object]]:
@@ -67,7 +104,7 @@ def _build_charts(runs: list[StoredRun]) -> Iterator[dict[str, object]]:
     for run in runs:
         if run.result.whole and run.result.status in FINISHED_STATUSES:
             runs_by_scope[get_scope(run.result)].append(run)
-    for reconciles in list(runs_by_scope.values())[:MAX_CHARTS]:
+    for reconciles in [r for r in runs_by_scope.values() if len(r) > 1][:MAX_CHARTS]:
         latest = reconciles[0].result
         mirror = latest.environment.get("mirror", "")
         skipped_kinds = [kind for kind, state in latest.coverage.items() if state != "swept"]

@@ -18,9 +18,9 @@ def read_asset(name: str) -> Markup:
 
 
 @cache
-def compute_asset_hash(name: str) -> str:
+def compute_script_hash(script: str) -> str:
     """Return the digest by which a Content-Security-Policy allows an inline script."""
-    return b64encode(sha256(read_asset(name).encode()).digest()).decode()
+    return b64encode(sha256(script.encode()).digest()).decode()
 
 
 def _sanitize_value(value: object) -> object:
@@ -36,7 +36,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["asset"] = read_asset
-_templates.globals["asset_hash"] = compute_asset_hash
+_templates.globals["script_hash"] = compute_script_hash
 _templates.filters["count"] = "{:,.0f}".format
 _templates.tests["token"] = re.compile(r"[0-9a-f]{24}").fullmatch
 

@@ -17,6 +17,7 @@ from opslib.model.findings import (
 )
 from opslib.model.kinds import KINDS, PROJECTS, Kind
 from opslib.model.plan import ChangeLimit, LimitViolation
+from opslib.report.coverage import format_coverage_gaps
 from opslib.report.elements import (
     MAX_ROWS,
     BarChart,
@@ -25,6 +26,7 @@ from opslib.report.elements import (
     View,
     ViewElement,
 )
+from opslib.report.record_tables import VISIBILITY_LABELS
 from opslib.report.text import (
     FINDING_LABELS,
     format_action,
@@ -46,6 +48,7 @@ from opslib.runs.tables import (
 
 _LEVEL_NAMES = {level: "" if level is None else str(level) for level in (None, *AccessLevel)}
 _KIND_RANK = frozendict((name, rank) for rank, name in enumerate(KINDS))
+_VISIBILITY_RANK = {change: rank for rank, change in enumerate((*VISIBILITY_LABELS, None))}
 _DETAIL_COLUMNS = ("kind", "name", "id", "parent", "detail", "action")
 
 MAX_SENTENCES = 8
@@ -55,8 +58,6 @@ _NOTE = (
     "cannot read it in DEMI. Descendants: records whose findings follow from the cause."
 )
 _COLUMNS = ["visibility", "action", "kind", "name", "id", "parent", "why"]
-_STOPS_BEING_PUBLIC, _BECOMES_PUBLIC = "stops being public", "becomes public"
-_VISIBILITY = frozendict({(True, False): _STOPS_BEING_PUBLIC, (False, True): _BECOMES_PUBLIC})
 _LIMIT_TEXTS = frozendict(
     {
         ChangeLimit.ACCESS: "change the access of {}",
@@ -88,19 +89,20 @@ class FindingsView(View):
         self.drift = sum(result.is_drift for result in results)
         kind_names = [name for name, state in coverage.items() if state != "skipped"]
         self.totals = _build_counts_frame(count_findings(results), kind_names)
+        if incomplete_kinds := [name for name in kind_names if coverage[name] == "incomplete"]:
+            self.totals = self.totals.astype("Int64")
+            self.totals.loc[incomplete_kinds] = self.totals.loc[incomplete_kinds].replace(0, pd.NA)
         metrics = {
             "Leaks": sum(result.is_leak for result in results),
             "Drifted records": self.drift,
             "Records compared": sum(compared.values()),
         }
-        incomplete_kinds = format_list(
-            [k for k, state in coverage.items() if state == "incomplete"]
-        )
-        self._warning = (
-            incomplete_kinds and f"Not read in full: {incomplete_kinds}. There may be more."
-        )
+        self._coverage_gaps = format_coverage_gaps(coverage)
+        self._is_incomplete = bool(incomplete_kinds)
+        self._compared_count = sum(compared.values())
         super().__init__(
-            self._warning or Metrics(metrics, alarms={"Leaks"}),
+            *([] if incomplete_kinds else [Metrics(metrics, alarms={"Leaks"})]),
+            *filter(None, [self._coverage_gaps]),
             *build_incident_tables(incidents),
             *_build_drift_chart(results),
             _build_coverage_table(results, compared, coverage),
@@ -113,23 +115,25 @@ class FindingsView(View):
 
     @property
     def leaks(self) -> View:
-        return self._build_details(Finding, "No leak was found.", is_leak=True)
+        return self._build_details(Finding, "No leak was found", is_leak=True)
 
     @property
     def other_drift(self) -> View:
-        return self._build_details(ACTIONABLE_FINDINGS, "No other drift was found.")
+        return self._build_details(ACTIONABLE_FINDINGS, "No other drift was found")
 
     @property
     def not_drift(self) -> View:
-        return self._build_details(set(Finding) - ACTIONABLE_FINDINGS, "There are none.")
+        return self._build_details(set(Finding) - ACTIONABLE_FINDINGS, "None was found")
 
     def _build_details(
         self, findings: Iterable[Finding], empty_message: str, *, is_leak: bool = False
     ) -> View:
         frame = self.findings[self.findings["is_leak"] == is_leak]
-        if self._warning:
-            return View(self._warning, *build_details_view(frame, set(findings)).parts)
-        return build_details_view(frame, set(findings), empty_message)
+        tables = build_details_view(frame, set(findings)).parts
+        if self._is_incomplete:
+            return View(self._coverage_gaps, *tables)
+        records = format_count(self._compared_count, "compared record")
+        return View(*tables or [f"{empty_message} in {records}. {self._coverage_gaps}".strip()])
 
 
 def build_findings_frame(results: Iterable[RecordResult]) -> pd.DataFrame:
@@ -159,7 +163,8 @@ def build_details_view(
             columns = [name for name in _DETAIL_COLUMNS if name == "name" or any(rows[name])]
             description = DESCRIPTIONS[finding]
             note = f"{description[0].upper()}{description[1:]}."
-            tables.append(Table(finding.value, rows[columns].reset_index(drop=True), note))
+            rows = rows[columns].reset_index(drop=True)
+            tables.append(Table(finding.value, rows, note, is_repeated=True))
     return View(*(tables or filter(None, [empty_message])))
 
 
@@ -214,7 +219,14 @@ def _build_coverage_table(
 ) -> Table:
     drift_counts = Counter(result.kind.name for result in results if result.is_drift)
     rows = [
-        (name, state, *((compared[name], drift_counts[name]) if name in compared else ("", "")))
+        (
+            name,
+            state,
+            *(
+                count if count or state == "swept" else ""
+                for count in (compared.get(name, 0), drift_counts[name])
+            ),
+        )
         for name, state in coverage.items()
     ]
     columns = ["kind", "read", "records compared", "drifted"]
@@ -260,18 +272,18 @@ def _format_incident(incident: Incident) -> str:
 
 
 def build_changes_frame(results: Iterable[RecordResult]) -> pd.DataFrame:
-    """Return one row per write. Visibility changes come first, and new private rows last."""
+    """Return one row per write. Those that become public come first, and new private rows last."""
     sorted_results = sorted(
         (result for result in results if result.action),
         key=lambda result: (
-            result.was_public == result.will_be_public,
-            result.will_be_public,
+            _VISIBILITY_RANK[result.visibility_change],
+            result.will_be_public and not result.visibility_change,
             result.action is Action.CREATE,
         ),
     )
     rows = [
         (
-            _VISIBILITY.get((result.was_public, result.will_be_public), ""),
+            str(result.visibility_change or ""),
             result.action,
             result.kind.name,
             result.name,
@@ -297,7 +309,7 @@ def build_unresolved_table(results: Iterable[RecordResult], title: str) -> list[
         if result.unresolved_reason
     ]
     frame = pd.DataFrame(rows, columns=["kind", "name", "id", "finding", "why it is left"])
-    return [Table(title, frame)] if rows else []
+    return [Table(title, frame, is_repeated=True)] if rows else []
 
 
 def format_limit_violations(violations: Sequence[LimitViolation]) -> str:
@@ -358,8 +370,10 @@ class PlanView(_ChangesView):
         other_changes = self.changes[~is_visible].drop(columns="visibility")
         counts = self.changes["visibility"].value_counts()
         metrics = {
-            "Stop being public": int(counts.get(_STOPS_BEING_PUBLIC, 0)),
-            "Become public": int(counts.get(_BECOMES_PUBLIC, 0)),
+            **{
+                label: int(counts.get(change, 0))
+                for change, (label, _) in VISIBILITY_LABELS.items()
+            },
             "Other writes": len(other_changes),
             "Left as found": sum(result.unresolved_reason is not None for result in results),
         }
@@ -370,8 +384,8 @@ class PlanView(_ChangesView):
         notes = [f"{format_limit_violations(violations)} It needs --plan."] if violations else []
         super().__init__(
             *notes,
-            Metrics(metrics),
-            *(Table(title, frame) for title, frame in frames.items() if len(frame)),
+            Metrics(metrics, is_repeated=True),
+            *(Table(title, rows, is_repeated=True) for title, rows in frames.items() if len(rows)),
             *build_unresolved_table(results, "What this run will leave"),
             diff_spool=diff_spool,
         )
@@ -394,7 +408,7 @@ class ApplyView(_ChangesView):
         kinds = {result.kind for result in results}
         details: list[ViewElement] = []
         if changes_title:
-            details += [Table(changes_title, self.changes)] if written else []
+            details += [Table(changes_title, self.changes, is_repeated=True)] if written else []
             details += build_diff_elements(diff_spool, kinds, {result.key for result in results})
         super().__init__(
             *header,
@@ -406,7 +420,11 @@ class ApplyView(_ChangesView):
 
 
 def build_diff_elements(
-    spool: DiffSpool, kinds: Iterable[Kind] | None = None, keys: Collection[str] | None = None
+    spool: DiffSpool,
+    kinds: Iterable[Kind] | None = None,
+    keys: Collection[str] | None = None,
+    *,
+    headings: Mapping[str, str] = frozendict(),
 ) -> list[ViewElement]:
     """Return the counts per field and the values, or no element if nothing differs.
 
@@ -428,5 +446,11 @@ def build_diff_elements(
     count_rows = [(*key, count) for key, count in counts.most_common()]
     return [
         Table(FIELD_COUNTS_TITLE, pd.DataFrame(count_rows, columns=["kind", "field", "records"])),
-        Table(FIELD_VALUES_TITLE, create_diffs_frame(row for *_, row in sample), note),
+        Table(
+            FIELD_VALUES_TITLE,
+            create_diffs_frame(row for *_, row in sample),
+            note,
+            headings,
+            is_repeated=True,
+        ),
     ]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache
+from itertools import takewhile
 
 from opslib.model.access import is_restricted_by_staff
 from opslib.model.change import Change
@@ -25,6 +26,8 @@ MAX_SHORT_LENGTH = 200
 """A longer value is free text, even in a field on the allow-list."""
 MAX_TEXT_LENGTH = 1000
 """Eagle's text is truncated to this many characters."""
+_CONTEXT_LENGTH = 100
+"""The characters that are kept before a difference that is far into a text."""
 
 _STRUCTURAL_FIELDS = frozenset(
     {
@@ -86,13 +89,13 @@ def build_field_diffs(
     for field in find_changed_fields(stored, expected) if fields is None else fields:
         eagle, demi = expected.get(field), stored.get(field)
         if field in _STRUCTURAL_FIELDS:
-            diff = FieldDiff(field, _format_value(eagle), _format_value(demi))
+            diff = FieldDiff(field, _format_value(eagle, demi), _format_value(demi, eagle))
         elif not is_displayable or _is_masked(kind, field, record):
             diff = FieldDiff(field, _mask_value(eagle), _mask_value(demi))
         else:
             diff = FieldDiff(
                 field,
-                _format_value(eagle)
+                _format_value(eagle, demi)
                 if field in published_fields
                 else _summarize_value(field, eagle),
                 _summarize_value(field, demi),
@@ -177,8 +180,13 @@ def _summarize_value(field: str, value: object) -> str:
     return f"({len(text):,} character{'' if len(text) == 1 else 's'})"
 
 
-def _format_value(value: object) -> str:
-    text = _serialize_value(value)
+def _format_value(value: object, other_value: object) -> str:
+    """Return the part of `value` that starts shortly before it differs from `other_value`."""
+    text, other_text = _serialize_value(value), _serialize_value(other_value)
+    if len(text) > MAX_SHORT_LENGTH and text != other_text:
+        prefix_length = sum(takewhile(bool, map(str.__eq__, text, other_text, strict=False)))
+        if prefix_length > MAX_SHORT_LENGTH:
+            text = f"…{text[prefix_length - _CONTEXT_LENGTH :]}"
     return text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"
 
 

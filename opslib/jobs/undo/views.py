@@ -8,6 +8,7 @@ import pandas as pd
 
 from opslib.jobs.undo.items import Placements, UndoItem, UndoSkipReason
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
+from opslib.report.record_tables import UNDO_HEADINGS
 from opslib.report.views import build_diff_elements
 from opslib.runs.listing import StoredRun
 from opslib.runs.tables import DiffSpool, FindingRow, create_findings_frame
@@ -68,9 +69,9 @@ class UndoPlanView(_DiffsView):
         }
         super().__init__(
             spool,
-            Metrics(metrics, alarms=["Become public"]),
-            *([Table("What goes back", self.changes)] if undone else []),
-            *build_diff_elements(spool),
+            Metrics(metrics, alarms=["Become public"], is_repeated=True),
+            *([Table("What goes back", self.changes, is_repeated=True)] if undone else []),
+            *build_diff_elements(spool, headings=UNDO_HEADINGS),
             *_build_skipped_tables(self.left),
         )
 
@@ -172,4 +173,4 @@ def _build_skipped_tables(skipped: pd.DataFrame) -> list[ViewElement]:
     if skipped.empty:
         return []
     totals = skipped.groupby(["kind", _REASON_COLUMN], sort=False).size().reset_index(name="rows")
-    return [Table("Why rows are left", totals), Table("What is left", skipped)]
+    return [Table("Why rows are left", totals), Table("What is left", skipped, is_repeated=True)]
