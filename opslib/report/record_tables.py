@@ -103,7 +103,11 @@ def _group_records(
         )
         titles = {change.value: labels[is_done] for change, labels in VISIBILITY_LABELS.items()}
         for change, title in (titles | {"": "Other writes"}).items():
-            yield prefix + title, [r for r in writes if r[0].visibility == change], None
+            yield (
+                (prefix + title).capitalize(),
+                [r for r in writes if r[0].visibility == change],
+                None,
+            )
 
     if result.is_dry_run:
         yield from group_writes(is_done=False)

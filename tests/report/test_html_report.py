@@ -1,4 +1,5 @@
 import pandas as pd
+import pytest
 
 from opslib.report.elements import Table, View
 from tests.support.reports import build_report
@@ -38,3 +39,29 @@ def test_report_of_failed_live_run_warns_of_writes():
 
     assert "may have been written" in live.read_text()
     assert "wrote nothing" in dry.read_text()
+
+
+def test_report_with_journal_shows_undo_command_after_header():
+    report = build_report(job="repair", parameters={"live": True}, has_journal=True)
+
+    header, _, body = report.read_text().partition("</header>")
+
+    assert "opslib undo" not in header
+    assert f"opslib undo {report.parent.name}" in body
+    assert "opslib undo" not in build_report(job="repair", parameters={"live": True}).read_text()
+
+
+@pytest.mark.parametrize(
+    ("coverage", "figure", "note"),
+    [
+        ("skipped", "<b>0</b> Leaks", "Not compared: comments."),
+        ("incomplete", "<b>unknown</b> Leaks", "Not read in full: comments."),
+    ],
+)
+def test_report_header_with_coverage_gap_names_kind(coverage, figure, note):
+    report = build_report(coverage={"documents": "swept", "comments": coverage}, leaks=0)
+
+    header = report.read_text().partition("</header>")[0]
+
+    assert figure in header
+    assert note in header

@@ -16,4 +16,4 @@ def test_reconcile_with_50_000_findings_saves_bounded_files(create_environment):
     for name, max_bytes in {"reconcile.ipynb": 5_000_000, "report.html": 10_000_000}.items():
         assert "50,000" in (directory / name).read_text()
         assert (directory / name).stat().st_size < max_bytes
-    assert "The search covers only" not in (directory / "report.html").read_text()
+    assert "This table has only" not in (directory / "report.html").read_text()

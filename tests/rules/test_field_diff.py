@@ -61,3 +61,13 @@ def test_find_changed_fields_omits_bookkeeping_and_includes_removed_fields():
 def test_is_free_text_field_includes_titles_but_not_labels():
     fields = ["displayName", "description", "typeId", "read", "datePosted"]
     assert list(filter(is_free_text_field, fields)) == ["displayName", "description"]
+
+
+def test_build_field_diffs_late_difference_shows_only_eagle_text_around_it():
+    rows = (
+        {"read": PUBLIC, "description": "a" * 1500 + "b" * 100 + ending}
+        for ending in ("[removed]", "1 Example Road")
+    )
+    assert build_field_diffs(DOCUMENTS, *rows, record={}, now=NOW) == (
+        FieldDiff("description", "…" + "b" * 100 + "[removed]", "(1,614 characters)"),
+    )
