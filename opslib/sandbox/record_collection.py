@@ -11,8 +11,8 @@ from opslib.model.values import Record
 MAX_CACHED_VIEWS = 64
 
 
-class TextId(str):
-    """A reference that MongoDB stores as text. A filter on an ObjectId does not match it."""
+class StoredText(str):
+    """An id or a date that MongoDB stores as text. A filter on its usual type misses it."""
 
     __slots__ = ()
 
@@ -48,12 +48,6 @@ class RecordCollection:
         with self._lock:
             self.refresh_records()
             self.put_record(self._records[record_id] | fields)
-
-    def delete_record(self, record_id: str) -> None:
-        """Remove a record. Raises KeyError if there is none."""
-        with self._lock:
-            del self._records[record_id]
-            self._views.clear()
 
     def find_records(self, schema_name: str, field: str, ids: Iterable[str]) -> list[Record]:
         """Return the records of one schema whose `field` is one of the ObjectIds in `ids`."""

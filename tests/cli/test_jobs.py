@@ -34,7 +34,8 @@ def test_reconcile_with_drift_prints_under_4_kb_and_posts_once(environment, monk
 
     # The notification's 5 documents, its period and that period's 88 comments.
     assert process.returncode == 3
-    assert re.match(r"\[reconcile\] projects: .* drift=94\n", process.stdout)
+    assert process.stdout.startswith("Drift in 94 of 301 records, none of them a leak.")
+    assert re.search(r"\n\[reconcile\] projects: .* drift=94\n", process.stdout)
     assert process.stdout.endswith(f"\n{get_only_run()}\n")
     assert all(line.startswith("[reconcile] ") for line in process.stderr.splitlines())
     systems = {line.split()[-1] for line in process.stderr.splitlines()[:2]}

@@ -7,7 +7,7 @@ import pytest
 
 from opslib.common.clock import Clock
 from opslib.demi.cosmos.request_units import RequestUnitLimiter
-from opslib.demi.store import WriteOperation
+from opslib.demi.store import PartialBatchError, WriteOperation
 from opslib.errors import StoreError, UsageError
 from tests.demi.credentials import FakeCredential
 from tests.demi.rows import (
@@ -195,6 +195,8 @@ def test_stopped_clock_sends_no_more_batches(connect_store, proxy):
         return forward(request)
 
     proxy.add_fault(stop_clock, when=is_batch)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(PartialBatchError) as raised:
         seed_comments(connect_store(clock=clock), 300)
+
+    assert (type(raised.value.cause), len(raised.value.results)) == (KeyboardInterrupt, 100)
     assert len(proxy.list_requests(is_batch)) == 1

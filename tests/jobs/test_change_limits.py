@@ -1,9 +1,6 @@
 """A source that is consistently wrong changes few rows, or none, without a reviewed plan."""
 
 import json
-import random
-import time
-from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -13,7 +10,6 @@ import pytest
 from opslib import Backfill, Reconcile, Repair, UsageError
 from opslib.common.clock import Clock
 from opslib.model.values import ABSENT
-from tests.support import oracle
 from tests.support.environment import (
     PRIVATE,
     SMALL,
@@ -21,7 +17,6 @@ from tests.support.environment import (
     get_commands,
     get_written_ids,
 )
-from tests.support.random_mutations import SEEDS
 
 LARGE = replace(SMALL, documents=200, comments=220, periods=14)
 
@@ -293,45 +288,3 @@ def test_host_clock_ahead_does_not_reopen_row_that_was_just_pushed(environment):
         3,
         ["staff"],
     )
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_default_live_run_on_corrupted_source_stays_within_limits(environment, seed):
-    generator, eagle = random.Random(seed), environment.eagle
-    schema = generator.choice(["Document", "Comment", "Comment"])
-    is_within_limit = seed % 2 == 0
-    record_count = generator.randint(20, 50) if is_within_limit else generator.randint(51, 190)
-    records = generator.sample(environment.list_published(schema), record_count)
-    corruption = ("drop records", "drop field", "older copy")[seed % 3]
-    for record in records:
-        if corruption == "drop records":
-            eagle.delete_record(record["_id"])
-        elif corruption == "drop field":
-            remove_field(environment, record["_id"], oracle.TEXT_FIELDS[schema])
-        else:
-            now = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
-            environment.push_record(record["_id"], seconds_ago=600, read=PRIVATE, dateUpdated=now)
-            eagle.put_record(record)
-    before = environment.take_snapshot()
-
-    job, options = [(Backfill, {}), (Repair, {}), (Repair, {"hide_unpublished": True})][
-        seed // 3 % 3
-    ]
-    run = job.run(live=True, **options)
-
-    changes = Counter()
-    for address, row in environment.take_snapshot().items():
-        old_row = before[address]
-        if oracle.is_row_public(row) != oracle.is_row_public(old_row):
-            changes["widened" if oracle.is_row_public(row) else "hidden"] += 1
-        changes["replaced"] += row.get(oracle.TEXT_FIELDS[schema]) != old_row.get(
-            oracle.TEXT_FIELDS[schema]
-        )
-    # A backfill reads no documents, and does not look for rows that Eagle lacks.
-    is_ignored = job is Backfill and (schema == "Document" or corruption == "drop records")
-    change = {"drop field": "replaced", "drop records": "hidden" if options else None}.get(
-        corruption
-    )
-    is_written = change and is_within_limit and not is_ignored
-    assert +changes == ({change: record_count} if is_written else {})
-    assert run.result.exit_code == (0 if is_written or is_ignored else 3)

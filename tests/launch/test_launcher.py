@@ -49,8 +49,8 @@ def test_launch_of_clean_run_saves_complete_record(stub_notebook, capfd):
     digest = hashlib.sha256(directory.manifest_file.read_bytes()).hexdigest()
     assert format_summary(directory).splitlines() == [
         *(
-            "[stub] live=False",
             "No row drifted.",
+            "[stub] live=False",
             f"Manifest SHA-256: {digest}",
             str(directory.path),
         )
@@ -147,7 +147,7 @@ def test_format_summary_of_large_result_fits_4_kb_with_complete_commands():
     text = format_summary(directory)
 
     assert len(text.encode()) < 3200
-    assert text.startswith("[reconcile] drift=9\n")
+    assert "\n[reconcile] drift=9\n" in text
     assert text.count("opslib repush") == text.count(command) > 0
     assert f"and {50 - text.count(command)} more in report.html" in text
     assert text.endswith(str(directory.path))

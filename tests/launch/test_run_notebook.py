@@ -99,7 +99,7 @@ def test_takedown_hides_only_given_record(environment):
     assert main(arguments) == 3
     assert environment.take_snapshot() == snapshot
 
-    assert main([*arguments, "-p", "live", "true"]) == 3
+    assert main([*arguments, "-p", "live", "true"]) == 0
 
     assert "public" not in environment.get_row("comments", target)["read"]
     assert "public" in environment.get_row("comments", other)["read"]

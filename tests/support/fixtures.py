@@ -1,4 +1,5 @@
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 from flask import request as http_request
@@ -7,9 +8,9 @@ from opslib.common.clock import Clock
 from opslib.demi.sqlite import SqliteStore
 from opslib.demi.store import open_store
 from opslib.sandbox.corpus import generate_corpus
-from opslib.sandbox.fake_eagle import create_app
-from opslib.sandbox.record_collection import RecordCollection
 from opslib.settings import MirrorSettings
+from tests.support.eagle_collection import EditableCollection
+from tests.support.eagle_versions import create_app
 from tests.support.environment import SMALL, SyncEnvironment
 from tests.support.fake_webhook import serve_webhook
 from tests.support.forked_kernel import ForkedKernel
@@ -21,14 +22,16 @@ from tests.support.stub_job import ROOT, write_notebook
 def create_environment(request, monkeypatch, tmp_path):
     """Return a function that creates and selects a SyncEnvironment with an empty mirror.
 
-    `prepare(app)` may add hooks to the fake eagle-api before it is served.
+    `prepare(app)` may add hooks to the fake eagle-api before it is served. The corpus has
+    `update_images` Update images, whatever `shape` says.
     """
     with ExitStack() as stack:
         environments = []
 
-        def create(store="sqlite", *, shape=SMALL, seed=0, prepare=None, **server):
+        def create(store="sqlite", *, shape=SMALL, seed=0, update_images=0, prepare=None, **server):
+            shape = replace(shape, update_images=update_images)
             records, requests = generate_corpus(shape, seed), []
-            data = RecordCollection(records)
+            data = EditableCollection(records)
             app = create_app(data, **server)
             app.before_request(lambda: requests.append(http_request.full_path))
             if prepare:

@@ -14,7 +14,6 @@ from tests.support.environment import (
     SMALL,
     get_commands,
     get_drift,
-    get_undo_command,
     run_expecting_failure,
 )
 from tests.support.stores import SpyStore, call_once_for
@@ -216,7 +215,7 @@ class TestParents:
         assert set(get_counts(run, "skipped").values()) == {0}
         assert (run.result.exit_code, get_commands(run)) == (
             3,
-            [SEED_COMMAND, get_undo_command(run)],
+            [SEED_COMMAND],
         )
         assert period["project"] in run.result.next_steps[0].what
         assert "commentPeriods" not in state
@@ -243,7 +242,10 @@ class TestParents:
         run = Backfill.run(live=True, only="comments")
 
         assert (run.result.counts["comments"]["dropped"], run.result.exit_code) == (160, 3)
-        assert get_commands(run) == ["opslib backfill --live --only commentPeriods,comments"]
+        parents = run.folder.path / "missing-parents.txt"
+        assert get_commands(run) == [
+            f"opslib repair --from-run {run.result.run} --ids-file {parents}"
+        ]
         assert environment.list_rows("comments") == []
 
     def test_mirror_without_projects_stops_run_before_any_write(self, create_environment):
@@ -419,7 +421,10 @@ def test_unpublished_row_is_reported_and_not_deleted(environment):
     run = Backfill.run(live=True)
     assert environment.get_row("comments", comment)
     assert get_drift(run) == {("comments", "unpublishedOrDeleted", comment)}
-    assert get_commands(run) == [f"opslib repair --from-run {run.result.run} --hide-unpublished"]
+    assert get_commands(run) == [
+        f"opslib repair --from-run {run.result.run} --hide-unpublished",
+        f"opslib repush --from-run {run.result.run}",
+    ]
 
 
 def test_oversized_row_fails_only_itself_and_its_checkpoint(cutover):
@@ -457,7 +462,7 @@ def test_legacy_update_is_dropped_until_project_is_seeded(cutover):
     project = cutover.get_project_row(legacy["project"])
     cutover.remove_row("projects", project["id"])
     assert (run := Backfill.run(live=True)).result.counts["updates"]["dropped"] >= 1
-    assert get_commands(run) == [SEED_COMMAND, get_undo_command(run)]
+    assert get_commands(run) == [SEED_COMMAND]
 
     cutover.add_row("projects", project)
     Backfill.run(live=True)

@@ -116,7 +116,7 @@ def assert_repaired(run, unrelated_kinds=frozenset()):
 
 def assert_repushed(run, command):
     assert get_commands(run)[0] == command
-    run_printed_command(command)
+    run_printed_command(f"{command} --live")
     assert_no_drift_remains(run)
 
 
@@ -187,7 +187,7 @@ def test_hidden_comment_is_traced_to_its_period(each_environment):
     assert_repaired(run, unrelated_kinds={"documents"})
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 @pytest.mark.parametrize("state", ["clean", "misfiled", "missing"])
 def test_period_needs_few_requests_and_reads_only_its_comments(
     create_environment, api_version, state
@@ -202,7 +202,7 @@ def test_period_needs_few_requests_and_reads_only_its_comments(
     assert run.result.exit_code == (0 if state == "clean" else 3)
     assert len(environment.requests) <= 15
     for path in environment.requests:
-        is_lookup = "_id%5D=" in path or "[_id]=" in path
+        is_lookup = "_id%5D=" in path or "[_id]=" in path or "/document?docIds=" in path
         assert is_lookup or "dataset=Project" in path or f"comment?period={period}&count" in path
 
 
@@ -268,7 +268,7 @@ def test_unpublished_comment_is_leak(environment, sample):
     assert_repaired(run)
 
 
-@pytest.mark.parametrize("api_version", ["january", "october"])
+@pytest.mark.parametrize("api_version", ["january", "december"])
 @pytest.mark.parametrize("subject", ["project", "period", "comment", "document"])
 def test_leaks_are_traced_to_unpublished_project(create_environment, api_version, subject):
     environment = create_environment(api_version=api_version).seed_mirror()
@@ -353,14 +353,14 @@ def test_possible_project_takedown_explains_hidden_comments(
         "comments. Staff may have taken it down on purpose."
     )
     ids = run.folder.path / "possible-takedowns-project.txt"
-    assert_repushed(run, f"opslib repush --kind project --ids-file {ids} --live --allow-widen")
+    assert_repushed(run, f"opslib repush --kind project --ids-file {ids} --allow-widen")
 
 
 def test_project_flag_mismatch_needs_repush(environment, sample, mongodb_and_gateway):
     environment.edit_row("projects", sample.track, isPublished=False)
     run = Investigate.run(id=sample.project)
     assert run.result.verdict.endswith("has the wrong access: isPublished disagrees with read.")
-    assert_repushed(run, f"opslib repush --from-run {run.result.run} --live")
+    assert_repushed(run, f"opslib repush --from-run {run.result.run}")
 
 
 def test_duplicate_shows_both_copies(environment, sample):
@@ -381,7 +381,8 @@ def test_stale_content_shows_eagle_value_and_stored_length(environment, sample):
     old = environment.get_row("documents", sample.document)["description"]
     environment.eagle.update_record(sample.document, description="Amended")
     run = Investigate.run(id=sample.document)
-    assert run.result.verdict.endswith("is out of date in DEMI (differs in description).")
+    assert "is out of date in DEMI (differs in description)." in run.result.verdict
+    assert run.result.possible_redactions == 1
     field_rows = get_field_rows(run)
     assert next(iter(field_rows.items())) == (
         "description",
@@ -590,7 +591,7 @@ def test_empty_eagle_is_read_failure(environment, sample):
     for record in environment.records:
         environment.eagle.delete_record(record["_id"])
     result = run_expecting_failure(Investigate, id=sample.period)
-    assert (result.exit_code, result.next_steps) == (1, [])
+    assert (result.exit_code, [step.purpose for step in result.next_steps]) == (1, ["resume"])
     assert "Eagle returned no projects at all" in result.verdict
 
 
@@ -610,7 +611,7 @@ def test_unread_comments_fail_run(create_environment):
     sample = SampleIds(create_environment(prepare=install_hooks).seed_mirror())
     for id_type in (sample.period, sample.comment):
         result = run_expecting_failure(Investigate, id=id_type, clock=Clock(speed=1000))
-        assert (result.exit_code, result.drift) == (1, 0)
+        assert (result.exit_code, result.drift) == (1, None)
         assert result.verdict.startswith(
             f"The comments of period {sample.period} could not be read"
         )

@@ -31,7 +31,7 @@ def test_repush_hides_comment_whose_unpublish_push_was_lost(sandbox):
 
     (command,) = (line for line in get_commands(reconcile) if line and "repush --from-run" in line)
     pushed = run_cli_in_process(*shlex.split(command)[1:])
-    assert (pushed.returncode, "DEMI accepted 1 record." in pushed.stdout) == (0, True)
+    assert (pushed.returncode, "Pushed 1 comment." in pushed.stdout) == (0, True)
     (row,) = sandbox.store.get_rows("comments", [comment])
     assert (row["read"], row["isPublished"]) == (["staff"], False)
     assert Reconcile.run(comments=True).result.exit_code == 0

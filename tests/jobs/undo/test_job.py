@@ -87,8 +87,8 @@ def test_undo_of_backfill_removes_all_but_claimed_updates(create_environment, st
     assert run.result.exit_code == 3
     assert run.result.verdict == (
         "Undid 160 comments, 10 comment periods, 3 notifications, 20 organizations and "
-        "20 list items. Made public: 0; no longer public: 213. "
-        "Skipped 12 Updates; findings.csv gives the reasons."
+        "20 list items. That hid 213 records from the public. "
+        "Left unresolved: 12 Updates. findings.csv gives the reasons."
     )
     assert set(get_skip_reasons(run).values()) == {Reason.MAY_SEND_EMAIL}
 
@@ -141,7 +141,7 @@ def test_undo_writes_children_first_and_is_idempotent(environment):
     assert order == ["comments", "commentPeriods", "documents", "notifications"]
     assert environment.take_snapshot() == original
     assert (
-        second_run.result.verdict == "Nothing to undo: the mirror stores 7 rows as before the run."
+        second_run.result.verdict == "Nothing to undo. The mirror stores 7 rows as before the run."
     )
     assert second_run.result.exit_code == 0
 
@@ -359,7 +359,7 @@ def test_stale_plan_is_rechecked(environment):
 
     assert len(run.apply().left) == 4
     assert environment.take_snapshot() == before
-    with pytest.raises(OpsError, match="Skipped 3 comments and 1 comment period"):
+    with pytest.raises(OpsError, match="Left unresolved: 3 comments and 1 comment period"):
         run.finish()
 
 
@@ -491,7 +491,7 @@ def test_undo_of_run_without_writes_is_clean(environment, live):
 
     result = run_undo(run_id).result
 
-    assert result.verdict == f"Run {run_id} wrote nothing, so there is nothing to undo."
+    assert result.verdict == f"Nothing to undo. Run {run_id} wrote nothing."
     assert result.exit_code == 0
 
 
@@ -585,7 +585,7 @@ def test_undo_command_needs_only_mirror_and_saves_no_comment_text(
     stdout, stderr = capfd.readouterr()
     assert exit_code == 3, stderr
     assert "Undid 3 comments, 1 comment period and 1 document." in stdout
-    assert "Skipped 1 document" in stdout
+    assert "Left unresolved: 1 document" in stdout
     [directory] = Path("runs").glob("*-undo-*")
     files = {path.name: path.read_text() for path in directory.iterdir()}
     assert any(value in files["journal.jsonl"] for value in private)
@@ -820,7 +820,7 @@ def test_undo_without_run_id_lists_runs_that_wrote(journal, monkeypatch):
     assert run.plan().tables["Live runs"][["run_id", "writes"]].to_numpy().tolist() == [
         [journal.parent.name, 6]
     ]
-    assert (run.result.exit_code, get_commands(run)) == (0, [f"opslib undo {journal.parent.name}"])
+    assert (run.result.exit_code, get_commands(run)) == (0, [])
     with pytest.raises(UsageError, match="Name the run"):
         Undo.run(live=True)
 
