@@ -15,7 +15,7 @@ from opslib.model.findings import (
     Finding,
     Incident,
 )
-from opslib.model.kinds import KINDS, PROJECTS, Kind
+from opslib.model.kinds import KINDS, Kind
 from opslib.model.plan import ChangeLimit, LimitViolation
 from opslib.report.coverage import format_coverage_gaps
 from opslib.report.elements import (
@@ -28,12 +28,10 @@ from opslib.report.elements import (
 )
 from opslib.report.record_tables import VISIBILITY_LABELS
 from opslib.report.text import (
-    FINDING_LABELS,
     format_action,
     format_count,
     format_detail,
     format_findings,
-    format_list,
     format_parent,
     format_unresolved_reason,
 )
@@ -51,7 +49,6 @@ _KIND_RANK = frozendict((name, rank) for rank, name in enumerate(KINDS))
 _VISIBILITY_RANK = {change: rank for rank, change in enumerate((*VISIBILITY_LABELS, None))}
 _DETAIL_COLUMNS = ("kind", "name", "id", "parent", "detail", "action")
 
-MAX_SENTENCES = 8
 INCIDENTS_TITLE = "Root causes"
 _NOTE = (
     "Exposed: the public can read what it should not. Hidden: Eagle publishes it, and the public "
@@ -252,25 +249,6 @@ def build_incident_tables(incidents: Sequence[Incident]) -> list[Table]:
     return [Table(INCIDENTS_TITLE, pd.DataFrame(rows), _NOTE)] if rows else []
 
 
-def format_incidents(incidents: Sequence[Incident]) -> list[str]:
-    """Return a sentence for each of the first incidents, and one that counts the rest."""
-    sentences = [_format_incident(incident) for incident in incidents[:MAX_SENTENCES]]
-    if remaining_count := len(incidents[MAX_SENTENCES:]):
-        sentences.append(f"And {remaining_count:,} more, in the report's table of root causes.")
-    return sentences
-
-
-def _format_incident(incident: Incident) -> str:
-    subject = format_count(incident.root_count, incident.kind.noun)
-    if incident.root_count == 1:
-        subject = f"{incident.kind.noun} {next(iter(incident.example_names))}"
-    effects = {"exposing": incident.exposed_count, "hiding": incident.hidden_count}
-    effect = format_list(
-        [f"{verb} {format_count(count, 'record')}" for verb, count in effects.items() if count]
-    )
-    return f"{FINDING_LABELS[incident.finding]}: {subject}{f', {effect}' if effect else ''}."
-
-
 def build_changes_frame(results: Iterable[RecordResult]) -> pd.DataFrame:
     """Return one row per write. Those that become public come first, and new private rows last."""
     sorted_results = sorted(
@@ -319,24 +297,6 @@ def format_limit_violations(violations: Sequence[LimitViolation]) -> str:
         f"the limit is {max_row_count:,}."
         for kind, limit, row_count, max_row_count in violations
     )
-
-
-def format_visibility_changes(results: Collection[RecordResult], *, is_applied: bool) -> str:
-    """Return the sentences on what the public stops and starts seeing because of `results`."""
-    hidden = [result for result in results if result.was_public and not result.will_be_public]
-    published_count = sum(result.will_be_public and not result.was_public for result in results)
-    hide, make = ("hid", "made") if is_applied else ("hides", "makes")
-    clauses = [
-        *([f"{hide} {format_count(len(hidden), 'record')} from the public"] if hidden else []),
-        *([f"{make} {format_count(published_count, 'record')} public"] if published_count else []),
-    ]
-    sentences = [f"That {format_list(clauses)}."] if clauses else []
-    if project_count := sum(result.kind is PROJECTS for result in results):
-        sentences.append(
-            f"The groups and inspections of {format_count(project_count, 'project')} wait for "
-            "DEMI's cascade, at the next push."
-        )
-    return " ".join(sentences)
 
 
 class _ChangesView(View):
