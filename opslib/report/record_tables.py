@@ -39,7 +39,7 @@ _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encod
 type _Record = list[FindingRow]
 """The findings on one record that have the same action."""
 type _Cell = tuple[str, str]
-"""A text, and the id or code to display beneath it."""
+"""A text, and the id or code to display below it."""
 
 
 class RecordTable(NamedTuple):
