@@ -30,6 +30,7 @@ from opslib.model.kinds import KINDS
 from opslib.report.record import send_alert
 from opslib.runs.directory import RunDirectory
 from opslib.runs.tables import iterate_findings
+lazy from opslib.cli import runs
 
 _METAVARS = frozendict(
     only="A,B",
@@ -125,6 +126,8 @@ def _run_job(job: JobCommand, values: dict[str, Any]) -> int:
         if isinstance(value, str) and not value.strip():  # an unset shell variable
             raise UsageError(f"--{name.replace('_', '-')} needs a value.")
     validated = job.model.validate_values(values)
+    if job.name == "undo" and not values.get("run_id"):
+        return runs.list_undoable_runs()
     return _report_run(lambda: launch_job(job.name, validated), as_json=as_json)
 
 

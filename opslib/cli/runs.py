@@ -109,7 +109,8 @@ def list_runs(
 
 def list_undoable_runs() -> int:
     """Print the configured mirror's runs that have a journal, and return the exit code."""
-    root, mirror = get_runs_root(), MirrorSettings.load().identity
+    root = get_runs_root()
+    mirror = _select_mirror(list_stored_runs(root))
     listing = read_run_listing(root, mirror=mirror)
     runs = [run for run in listing.runs if run.directory.journal_file.exists()]
     listed_runs = runs[:_DEFAULT_LIMIT][::-1]

@@ -21,6 +21,7 @@ from opslib.runs.files import write_atomically
 from opslib.runs.listing import (
     FINISHED_STATUSES,
     StoredRun,
+    find_undone_runs,
     get_scope,
     has_record_filter,
     list_stored_runs,
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 
 MAX_LISTED_RUNS = 2000
 MAX_CHARTS = 4
-_UNDO_LABELS = ("Undone", "Partly undone")
 
 
 @cache_secrets()
@@ -59,11 +59,11 @@ def _build_rows(runs: list[StoredRun]) -> Iterator[dict[str, object]]:
         for relation, name in run.result.related_runs.items():
             if label := _format_relation(relation, run):
                 later_runs[name].append((label, run))
+    undone_runs = find_undone_runs(runs)
     for run in runs[:MAX_LISTED_RUNS]:
         result, status = run.result, run.status
         is_complete = result.drift is not None and "incomplete" not in result.coverage.values()
-        labels = [label for label, _ in later_runs[result.run]]
-        undo_label = next((label for label in _UNDO_LABELS if f"{label} by" in labels), None)
+        undo_label = undone_runs[run.name].label.capitalize() if run.name in undone_runs else None
         yield {
             "run": run,
             "result": result,

@@ -13,7 +13,6 @@ from opslib.model.finding_details import Condition, FindingDetail
 from opslib.model.findings import AbsenceReason, Finding, Incident
 from opslib.model.kinds import KINDS, Kind
 from opslib.model.parents import ParentEntry, ParentResolution
-from opslib.runs.listing import StoredRun
 from opslib.runs.result import Coverage, Result
 
 _CACHE_SIZE = 4096
@@ -305,12 +304,6 @@ def _format_value(value: object) -> str:
         suffix = f" and {omitted_count:,} more" if omitted_count > 0 else ""
         return ", ".join(map(str, value[:_MAX_LISTED_VALUES])) + suffix
     return "unset" if value is None else str(value)
-
-
-def format_unreadable_runs(runs: Sequence[StoredRun]) -> list[str]:
-    """Return a sentence that names `runs`, or none if there are none."""
-    names = format_list([run.name for run in runs], at_most=3)
-    return [f"Not searched, because a file is unreadable: {names}."] if runs else []
 
 
 def format_causes(incidents: Sequence[Incident], *, is_fixed: bool = False) -> list[str]:

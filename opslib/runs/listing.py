@@ -181,14 +181,6 @@ def get_scope(result: Result) -> Hashable:
     return _get_filters(result), frozenset(result.scanned_kinds)
 
 
-def format_interruption(result: Result, cause: str = "The run was interrupted.") -> str:
-    """Return the message of a stopped run. A next step that it saved while running resumes it."""
-    command = next((step.command for step in result.next_steps if step.command), None)
-    return (
-        f"{cause} Resume it with: {command}" if command else f"{cause} It is safe to run it again."
-    )
-
-
 def has_record_filter(result: Result) -> bool:
     """Whether the run read only some of the records of a kind."""
     return any(result.parameters.get(name) for name in _RECORD_FILTERS)

@@ -26,8 +26,6 @@ ENGAGE_PERIOD_ID = "engage-1"
 ENGAGE_URL = "https://engage.example/draft-conditions"
 STAFF_USER = "staff.user"
 
-INCLUDE_UNHANDLED_STATES = False
-"""Whether the sandbox and the random tests include the states that the jobs get wrong."""
 
 _STAFF_EDITS: dict[Kind, Row] = {
     ORGANIZATIONS: {"city": "Edited in DEMI"},
@@ -96,11 +94,10 @@ def _add_staff_edits(store: Store) -> None:
             _patch_row(store, kind, row, take_over_row(kind, row, _TIMESTAMP) | fields)
     for comment in select_rows(COMMENTS, 2)[1:]:
         _patch_row(store, COMMENTS, comment, {get_move_marker(COMMENTS): None})
-    if INCLUDE_UNHANDLED_STATES:
-        for period in select_rows(PERIODS):
-            count = (period["commentIdCount"] or 0) + 1
-            fields = {"commentIdCount": count, get_move_marker(PERIODS): None}
-            _patch_row(store, PERIODS, period, fields)
+    for period in select_rows(PERIODS):
+        count = (period["commentIdCount"] or 0) + 1
+        fields = {"commentIdCount": count, get_move_marker(PERIODS): None}
+        _patch_row(store, PERIODS, period, fields)
 
 
 def take_over_row(kind: Kind, row: Row, timestamp: str) -> Row:

@@ -49,11 +49,11 @@ def test_save_pairing_with_concurrent_writers_loses_none():
     pairings = [build_pairing(PRODUCTION_API, target=f"mirror-{index}") for index in range(12)]
     with ThreadPoolExecutor(6) as executor:
         list(executor.map(save_pairing, pairings))
-    assert [find_pairing(pairing.target, "api") for pairing in pairings] == pairings
+    assert [find_pairings(pairing.target)[0] for pairing in pairings] == pairings
 
 
 def test_find_pairing_with_corrupt_file_raises():
     save_pairing(build_pairing(PRODUCTION_API))
     (get_runs_root() / "pairings.json").write_text('{"format": 1, "pair')
     with pytest.raises(OpsError, match=r"pairings\.json"):
-        find_pairing(MIRROR, "api")
+        find_pairings(MIRROR)

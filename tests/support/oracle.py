@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 
-from opslib.sandbox.owned_rows import INCLUDE_UNHANDLED_STATES
-
 CONTAINERS = {
     "Project": "projects",
     "ProjectNotification": "notifications",
@@ -93,7 +91,7 @@ class MirrorSnapshot:
         """Return whether a parent in `parent_container` limits the access of this row."""
         if parent_container != "notifications":
             return parent_container is not None
-        return INCLUDE_UNHANDLED_STATES and self.container[key] != "documents"
+        return self.container[key] != "documents"
 
     def get_stored_ancestors(self, key):
         """Yield the keys of the rows that the first copy is stored under."""
@@ -145,7 +143,7 @@ def _find_fault(eagle, mirror, key):
     parent = mirror.get_row(get_parent_id(record or {}))
     if not is_published(eagle, key):
         is_orphan = schema == "RecentActivity" and is_record_public(record) and parent is None
-        is_shared = INCLUDE_UNHANDLED_STATES and _is_notification_document(eagle, mirror, key)
+        is_shared = _is_notification_document(eagle, mirror, key)
         is_exempt = is_orphan or is_shared or _has_unpublished_owned_ancestor(eagle, mirror, key)
         return "leaks" if mirror.is_public(key) and not is_exempt else None
     if schema == "Project" or (get_parent_id(record) and parent is None):
@@ -178,7 +176,7 @@ def find_reverted_staff_writes(stored, row):
     """Return what staff did to `stored` that is lost if a job replaces it with `row`."""
     faults = []
     if (row.get("commentIdCount") or 0) < (stored.get("commentIdCount") or 0):
-        faults += ["lowers commentIdCount"] * INCLUDE_UNHANDLED_STATES
+        faults.append("lowers commentIdCount")
     if is_row_public(row) and not is_row_public(stored):
         owner_record = stored.get("sources", {}).get("demi", {})
         if stored.get("levelHeldAt") or "public" not in owner_record.get("read", ["public"]):
@@ -201,7 +199,7 @@ def _find_inconsistency(mirror, key, row):
         return "has the wrong isPublished"
     if row.get("parentFieldsPending") or any(map(row.get, _MOVE_MARKERS)):
         return "has move markers"
-    fields = ("projectId", "read", "isPublished") if INCLUDE_UNHANDLED_STATES else ("projectId",)
+    fields = ("projectId", "read", "isPublished")
     chunks = [chunk for chunk in mirror.chunks if chunk["documentId"] == row["id"]]
     if any(chunk[field] != row[field] for chunk in chunks for field in fields):
         return "has stale chunks"

@@ -10,12 +10,7 @@ from uuid import UUID
 from opslib import Backfill, Repair
 from opslib.model.kinds import DOCUMENTS, KINDS
 from opslib.model.rows import strip_system_fields
-from opslib.sandbox.owned_rows import (
-    ENGAGE_PERIOD_ID,
-    ENGAGE_URL,
-    INCLUDE_UNHANDLED_STATES,
-    add_owned_rows,
-)
+from opslib.sandbox.owned_rows import ENGAGE_PERIOD_ID, ENGAGE_URL, add_owned_rows
 from opslib.sandbox.seed import build_chunk_rows
 from tests.support import oracle, staff_writes
 from tests.support.stores import SpyStore
@@ -24,9 +19,7 @@ SEEDS = range(int(os.environ.get("OPSLIB_TEST_SEEDS", 10)))
 """Set OPSLIB_TEST_SEEDS=500 for a longer search."""
 
 _PUBLIC_ACL, _PRIVATE_ACL = ["public", "staff", "sysadmin"], ["staff", "sysadmin"]
-_ACCESS_FIELDS = {"read", "ownRead", "isPublished"}
-if INCLUDE_UNHANDLED_STATES:  # the chunks follow a document's access
-    _ACCESS_FIELDS |= {"parentFieldsPending", "parentFieldsPendingAt"}
+_ACCESS_FIELDS = {"read", "ownRead", "isPublished", "parentFieldsPending", "parentFieldsPendingAt"}
 _STAFF_FIELDS = {
     "projects": "sector",
     "organizations": "name",
@@ -165,10 +158,8 @@ class RandomMutator:
         operations = ["edit", "unpublish", "republish"]
         if kind == "documents":
             operations.append("delete")
-        elif kind == "commentPeriods" and INCLUDE_UNHANDLED_STATES:
+        elif kind == "commentPeriods":
             operations += ["add comment"] * 2
-        elif kind == "notifications" and not INCLUDE_UNHANDLED_STATES:
-            operations.remove("unpublish")
         match operation := choose(operations):
             case "edit":
                 fields = {_STAFF_FIELDS[kind]: f"Staff text {number}"}

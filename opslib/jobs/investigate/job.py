@@ -26,9 +26,10 @@ from opslib.model.finding_details import StaleFields
 from opslib.model.findings import Finding
 from opslib.model.kinds import DOCUMENTS, LISTS
 from opslib.report.elements import RunView, View
+from opslib.report.exposure import format_unread_runs
 from opslib.report.views import build_findings_frame, count_findings
 from opslib.runs.history import RecordHistory, read_record_history
-from opslib.runs.listing import list_stored_runs
+from opslib.runs.listing import read_run_listing
 from opslib.runs.result import NextStep, StepPurpose
 
 MAX_HISTORY_DESCENDANTS = 30
@@ -48,6 +49,7 @@ class Investigate(Job[InvestigateParameters]):
         self._loaded_tree: RecordTree | None = None
         self._attachments: list[Attachment] = []
         self._history = RecordHistory()
+        self._history_warnings: list[str] = []
         self._description = ""
         self.causes: list[CauseGroup] = []
         """The root causes, grouped, the most severe first."""
@@ -94,14 +96,17 @@ class Investigate(Job[InvestigateParameters]):
         roots = (root for group in self.causes for root in group.roots[:_HISTORY_ROOTS_PER_CAUSE])
         others = [*roots, *(node for node in tree.descendants if node.kind.children)]
         keys = {node.key for node in (*tree.chain, *others[:MAX_HISTORY_DESCENDANTS])}
-        runs = [
-            run
-            for run in list_stored_runs(self.folder.path.parent)
-            if run.result.environment.get("mirror") == self.context.environment["mirror"]
-            and run.result.job != self.name
-        ]
+        listing = read_run_listing(
+            self.folder.path.parent, mirror=self.context.environment["mirror"]
+        )
+        runs = [run for run in listing.runs if run.mirror and run.result.job != self.name]
         self._history = read_record_history(runs, keys)
-        return build_history_view(tree, self._history)
+        unreadable_names = [
+            *listing.unreadable_names,
+            *(run.name for run in self._history.unreadable_runs),
+        ]
+        self._history_warnings = format_unread_runs(unreadable_names, listing.missing_names)
+        return build_history_view(tree, self._history, self._history_warnings)
 
     @property
     def attachments(self) -> View:
@@ -129,7 +134,11 @@ class Investigate(Job[InvestigateParameters]):
     def _get_state(self) -> RunState:
         if (tree := self._loaded_tree) is None or not self._description:
             return RunState()
-        lines = (*views.iterate_summary_lines(tree), *format_history_lines(self._history))
+        lines = (
+            *views.iterate_summary_lines(tree),
+            *format_history_lines(self._history),
+            *self._history_warnings,
+        )
         records = self.context.log.list_states(is_dry_run=False)
         # After an incomplete read, the message reports drift but never its absence.
         is_described = not tree.read_error or any(record.is_unresolved for record in records)

@@ -18,7 +18,6 @@ from opslib.report.text import (
     FINDING_LABELS,
     format_kind_counts,
     format_name,
-    format_unreadable_runs,
 )
 from opslib.report.views import build_details_view, build_diff_elements, build_findings_frame
 from opslib.rules.mappings import map_content
@@ -264,7 +263,7 @@ def _format_time(epoch_seconds: float) -> str:
     return f"{timestamp:%Y-%m-%d %H:%M:%S} UTC" if timestamp else "never"
 
 
-def build_history_view(tree: RecordTree, history: RecordHistory) -> View:
+def build_history_view(tree: RecordTree, history: RecordHistory, warnings: list[str]) -> View:
     nodes = {(node.kind.name, node.key): node for node in tree.nodes}
     groups = (group for group in history.group_entries() if group[0].record in nodes)
     rows = []
@@ -284,7 +283,6 @@ def build_history_view(tree: RecordTree, history: RecordHistory) -> View:
             )
         )
     columns = ["last run", "seen", "kind", "name", "id", "found", "action"]
-    warnings = format_unreadable_runs(history.unreadable_runs)
     if rows:
         return View(*warnings, Table("Newest first", pd.DataFrame(rows, columns=columns)))
     runs = "other earlier" if warnings else "earlier"
@@ -295,4 +293,4 @@ def format_history_lines(history: RecordHistory) -> list[str]:
     """Return the summary lines for the latest write, and for the runs that could not be read."""
     writes = [(entry.run, row) for entry in history.entries for row in entry.writes]
     lines = [f"earlier: {run.name}, on {r.kind} {r.id}, {r.action}" for run, r in writes[-1:]]
-    return [*lines, *format_unreadable_runs(history.unreadable_runs)]
+    return lines

@@ -10,7 +10,7 @@ from opslib.jobs.undo.items import Placements, UndoItem, UndoSkipReason
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
 from opslib.report.record_tables import UNDO_HEADINGS
 from opslib.report.views import build_diff_elements
-from opslib.runs.listing import StoredRun
+from opslib.runs.listing import StoredRun, find_undone_runs
 from opslib.runs.tables import DiffSpool, FindingRow, create_findings_frame
 
 SKIP_DESCRIPTIONS = frozendict(
@@ -87,10 +87,11 @@ class UndoResultView(_DiffsView):
 
 
 def build_runs_view(runs: Sequence[StoredRun]) -> View:
+    undone_runs = find_undone_runs(runs)
     rows = [
         (
             run.directory.path.name,
-            run.status,
+            undone_runs[run.name].label if run.name in undone_runs else run.status,
             run.result.operator,
             run.result.write_count,
             run.result.environment.get("mirror", ""),
