@@ -121,7 +121,7 @@ def list_undoable_runs() -> int:
             "To plan the undo of one: opslib undo RUN",
         ]
     else:
-        lines = [f"No readable run in {root} wrote to {mirror}."]
+        lines = [f"No readable run in {root} wrote to {mirror if listing.runs else 'a mirror'}."]
     return _print_listing(lines, listing.unreadable_names)
 
 

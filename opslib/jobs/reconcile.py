@@ -116,7 +116,8 @@ class Reconcile(Job[ReconcileParameters]):
 
     def _iterate_notes(self) -> Iterator[str]:
         if hidden_count := sum(i.hidden_count for i in self._engine.root_causes.list_incidents()):
-            yield f"The drift hides {format_count(hidden_count, 'published record')} from the public."
+            hidden = format_count(hidden_count, "published record")
+            yield f"The drift hides {hidden} from the public."
         yield self._selection.describe_omissions()
         changes = self._history and self._history.baselines and self._history.count_changes()
         if changes and (changes.new or changes.open or changes.resolved):

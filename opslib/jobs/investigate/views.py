@@ -292,5 +292,4 @@ def build_history_view(tree: RecordTree, history: RecordHistory, warnings: list[
 def format_history_lines(history: RecordHistory) -> list[str]:
     """Return the summary lines for the latest write, and for the runs that could not be read."""
     writes = [(entry.run, row) for entry in history.entries for row in entry.writes]
-    lines = [f"earlier: {run.name}, on {r.kind} {r.id}, {r.action}" for run, r in writes[-1:]]
-    return lines
+    return [f"earlier: {run.name}, on {r.kind} {r.id}, {r.action}" for run, r in writes[-1:]]
