@@ -1,7 +1,7 @@
 """Pushes one kind's queue, and updates its checkpoint and the push log as responses arrive."""
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ from opslib.runs.checkpoints import RepushCheckpoint
 from opslib.runs.directory import RunDirectory
 from opslib.runs.tables import UNCONFIRMED, PushRow, append_push
 from opslib.runtime.progress import ProgressBar
+from opslib.runtime.signals import defer_interrupts
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ _RECHECK_BATCH_SIZE = 50
 _SAVE_INTERVAL_SECONDS = 2
 _LOG_INTERVAL_SECONDS = 600
 _MAX_LOGGED_FAILURES = 5
+_POLL_SECONDS = 0.05
+_DRAIN_TIMEOUT_SECONDS = 1
+"""How long a run that stops waits for the responses to the pushes that are in flight."""
 
 type _Completion = tuple[str, PushResult | None]
 """A record's id and its result, which is None if it was deleted from MongoDB."""
@@ -48,6 +52,7 @@ class PushSender:
     _failure_count: int = 0
 
     def send_queue(self, concurrency: int) -> None:
+        """Push the queue. A signal takes effect between two results, so that none is lost."""
         state, checkpoint = self.state, self.checkpoint
         retry_ids = checkpoint.retry_ids
         checkpoint.set_pending_ids([*state.queue, *state.exclusions])
@@ -55,9 +60,9 @@ class PushSender:
             checkpoint.mark_completed(record_id, is_excluded=record_id in state.exclusions)
         saved_at = logged_at = self.clock.monotonic()
         consecutive_failures = 0
-        completions = _map_unordered(self._push_record, self._recheck_queue(), concurrency)
+        completions = self._push_concurrently(concurrency)
         try:
-            with closing(completions):
+            with defer_interrupts(self.clock), closing(completions):
                 for completed_count, (record_id, result) in enumerate(completions, 1):
                     self._record_result(record_id, result)
                     self.progress(f"Pushing {state.kind.name}", completed_count, len(state.queue))
@@ -81,6 +86,37 @@ class PushSender:
             for record_id in sorted(self._in_flight_ids):
                 self._log_push(record_id, UNCONFIRMED)
 
+    def _push_concurrently(self, worker_count: int) -> Generator[_Completion]:
+        """Yield results in completion order, so that a slow response blocks only its own worker."""
+        executor = ThreadPoolExecutor(worker_count)
+        pending: set[Future[_Completion]] = set()
+        remaining_ids = self._recheck_queue()
+        try:
+            while True:
+                for record_id in islice(remaining_ids, 2 * worker_count - len(pending)):
+                    pending.add(executor.submit(self._push_record, record_id))
+                if not pending:
+                    return
+                for future in wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    pending.remove(future)
+                    yield future.result()
+                self.clock.raise_if_cancelled()
+        except BaseException:
+            self.clock.stop()  # so that no worker starts another request
+            self._drain_pushes(pending)
+            raise
+        finally:
+            executor.shutdown(wait=False)
+
+    def _drain_pushes(self, pending: set[Future[_Completion]]) -> None:
+        """Record the results that arrive soon: DEMI writes a push even if this run has stopped."""
+        started = [future for future in pending if not future.cancel()]
+        for future in wait(started, _DRAIN_TIMEOUT_SECONDS).done:
+            if future.exception() is None:
+                record_id, result = future.result()
+                if not (result and result.is_transient):  # that push stays unconfirmed
+                    self._record_result(record_id, result)
+
     def _recheck_queue(self) -> Iterator[str]:
         """Yield the queue, rechecking each batch just before its pushes: the plan may be stale."""
         for batch in batched(self.state.queue, _RECHECK_BATCH_SIZE, strict=False):
@@ -91,6 +127,7 @@ class PushSender:
             yield from (record_id for record_id in batch if record_id not in exclusions)
 
     def _push_record(self, record_id: str) -> _Completion:
+        self.clock.raise_if_cancelled()
         push_kind = self.state.push_kind
 
         def build_payload() -> Record:
@@ -120,24 +157,3 @@ class PushSender:
     def _log_push(self, record_id: str, status: str) -> None:
         timestamp = format_iso_timestamp(self.clock.now())
         append_push(self.directory, PushRow(record_id, self.state.kind.name, status, timestamp))
-
-
-def _map_unordered(
-    push_record: Callable[[str], _Completion], record_ids: Iterable[str], worker_count: int
-) -> Generator[_Completion]:
-    """Yield results in completion order, so that a slow response blocks only its own worker."""
-    executor = ThreadPoolExecutor(worker_count)
-    pending: set[Future[_Completion]] = set()
-    remaining_ids = iter(record_ids)
-    try:
-        while True:
-            capacity = 2 * worker_count - len(pending)
-            pending.update(
-                executor.submit(push_record, key) for key in islice(remaining_ids, capacity)
-            )
-            if not pending:
-                return
-            completed, pending = wait(pending, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in completed)
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)
