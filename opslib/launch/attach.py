@@ -9,7 +9,7 @@ from opslib.launch.notebooks import fix_cell_statuses, read_notebook
 from opslib.report.html import write_report
 from opslib.report.index import write_index
 from opslib.report.notebook import Cell, Notebook, build_audit_notebook, format_notebook
-from opslib.report.record import finalize_record, save_result
+from opslib.report.record import finalize_record, restrict_user_output, save_result
 from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
 from opslib.runs.listing import FINISHED_STATUSES, StoredRun
@@ -59,8 +59,10 @@ def _add_attachment(directory: RunDirectory, result: Result, notebook: Notebook)
             break
         if notebook_file.exists() and notebook_file.read_bytes() == text.encode():
             return
-    write_atomically(notebook_file, text)
-    write_report(directory, result, record, path=report_file)
+    with restrict_user_output(notebook_file, result) as path:
+        write_atomically(path, text)
+    with restrict_user_output(report_file, result) as path:
+        write_report(directory, result, record, path=path)
     if directory.manifest_file.exists():
         write_supplement(directory, notebook_file, report_file)
     write_index(directory.path.parent)

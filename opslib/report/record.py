@@ -1,7 +1,10 @@
 """Ends a run: saves its result, notebook, report and manifest, and posts its alert."""
 
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from opslib.common.redaction import sanitize_exception
 from opslib.errors import OpsError, UsageError
@@ -10,7 +13,7 @@ from opslib.runs.directory import RunDirectory
 from opslib.runs.files import write_atomically
 from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.manifest import write_manifest
-from opslib.runs.result import Result
+from opslib.runs.result import NOTEBOOK_JOB, Result
 from opslib.runtime.ipython import is_interactive, is_orphaned
 lazy from opslib.report.html import write_report
 lazy from opslib.report.index import write_index
@@ -47,8 +50,27 @@ def send_alert(text: str) -> None:
 def save_notebook(directory: RunDirectory, result: Result, notebook: Notebook) -> Notebook:
     """Save `notebook` as the run's audit notebook, and return what was saved."""
     record = build_audit_notebook(notebook, result)
-    write_atomically(directory.get_notebook_file(result.job), format_notebook(record))
+    with restrict_user_output(directory.get_notebook_file(result.job), result) as path:
+        write_atomically(path, format_notebook(record))
     return record
+
+
+@contextmanager
+def restrict_user_output(path: Path, result: Result) -> Iterator[Path]:
+    """Yield the path at which to write `path`, which is the run's notebook or report.
+
+    A user's own cells can print any row. So their output is written in a private directory, and
+    moves to `path` only once it has the journal's mode.
+    """
+    if result.job != NOTEBOOK_JOB:
+        yield path
+        return
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as directory:
+        private_file = Path(directory, path.name)
+        yield private_file
+        with suppress(PermissionError):  # an SMB mount does not support chmod
+            private_file.chmod(0o600)
+        private_file.replace(path)
 
 
 def save_result(directory: RunDirectory, result: Result) -> None:
@@ -67,20 +89,29 @@ def save_result(directory: RunDirectory, result: Result) -> None:
 def _save_files(directory: RunDirectory, result: Result, notebook: Notebook) -> None:
     try:
         result.has_manifest = True
-        write_report(directory, result, save_notebook(directory, result, notebook))
+        _save_notebook_and_report(directory, result, notebook)
         directory.write_result(result)
         write_manifest(directory)
     except Exception as error:
         result.has_manifest = False
         _mark_unsaved(result, error)
         save_result(directory, result)
-        with suppress(OSError):
-            save_notebook(directory, result, notebook)  # its first cell gives the new status
-    else:
-        # A run that failed on a full disk has already reported it.
-        write_index(directory.path.parent, quiet=result.status == "failed")
+        with suppress(OSError):  # both files give the status, which may have changed
+            if directory.report_file.exists():
+                directory.report_file.unlink()  # which also frees its space
+                _save_notebook_and_report(directory, result, notebook)
+            else:
+                save_notebook(directory, result, notebook)
     finally:
         directory.release_reserved_space()
+    # A run that failed on a full disk has already reported it.
+    write_index(directory.path.parent, quiet=result.status == "failed")
+
+
+def _save_notebook_and_report(directory: RunDirectory, result: Result, notebook: Notebook) -> None:
+    record = save_notebook(directory, result, notebook)
+    with restrict_user_output(directory.report_file, result) as path:
+        write_report(directory, result, record, path=path)
 
 
 def _mark_unsaved(result: Result, error: Exception) -> None:
