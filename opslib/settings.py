@@ -182,6 +182,19 @@ class PushSettings(Settings):
         return _remove_credentials(self.demi_api_base)
 
 
+class PublicSettings(Settings):
+    demi_public_base: HttpUrl | None = None
+
+    @field_validator("demi_public_base")
+    @classmethod
+    def _validate_public_base(cls, value: str | None) -> str | None:
+        if value and value != _remove_credentials(value):
+            raise ValueError("it must have no user name or password, since the check is anonymous")
+        if value and value.endswith("/demi-search"):
+            raise ValueError("the edge caches /demi-search for days; use /demi/api instead")
+        return value
+
+
 def is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
