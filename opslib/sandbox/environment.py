@@ -19,7 +19,7 @@ from opslib.extract.snapshot_file import Side, read_snapshot
 from opslib.model.kinds import KINDS, Kind
 from opslib.model.values import Record
 from opslib.runs.checkpoints import DEFAULT_STATE_FILE
-from opslib.sandbox import fake_demi, fake_eagle
+from opslib.sandbox import fake_demi, fake_eagle, fake_public
 from opslib.sandbox.corpus import DEMO, generate_corpus
 from opslib.sandbox.drift import get_first_notification, inject_id_collision, simulate_lost_pushes
 from opslib.sandbox.mongod import MongoBackedCollection, run_mongod
@@ -126,18 +126,21 @@ def _get_mirror_path(directory: Path) -> Path:
 def _start_servers(
     stack: ExitStack, directory: Path, store: SqliteStore, eagle_app: Flask
 ) -> dict[str, str]:
-    """Serve `eagle_app` and the push gateway, and return the variables that select the sandbox."""
+    """Serve `eagle_app` and DEMI's two APIs, and return the variables that select the sandbox."""
     key = secrets.token_hex(16)
+    push_handler = fake_demi.FakePushHandler(store, Clock())
+    push_handler.search_index = search_index = fake_public.SearchIndex(store)
     gateway_app = fake_demi.create_app(
-        fake_demi.FakePushHandler(store, Clock()),
-        key=key,
-        limiter=FixedWindowLimiter(fake_demi.GATEWAY_LIMIT),
+        push_handler, key=key, limiter=FixedWindowLimiter(fake_demi.GATEWAY_LIMIT)
     )
+    public_app = fake_public.create_app(store, search_index, Clock())
+    stack.enter_context(fake_public.schedule_indexer(search_index, Clock()))
     return {
         "EAGLE_API_BASE": f"{stack.enter_context(serve_app(eagle_app))}/api/public",
         "COSMOS_ENDPOINT": f"{SQLITE_PREFIX}{_get_mirror_path(directory)}",
         "DEMI_API_BASE": stack.enter_context(serve_app(gateway_app)),
         "DEMI_APIM_KEY": key,
+        "DEMI_PUBLIC_BASE": f"{stack.enter_context(serve_app(public_app))}/api",
         "MONGODB_URI": "",  # empty counts as unset, and overrides a real one
         "OPSLIB_SOURCE": "api",
         "OPSLIB_BACKFILL_STATE": str(directory / DEFAULT_STATE_FILE),

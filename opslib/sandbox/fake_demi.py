@@ -43,6 +43,7 @@ from opslib.rules.parents import ParentIndex, sort_by_precedence
 from opslib.rules.rows import build_row
 from opslib.sandbox.eagle_responses import flatten_project
 from opslib.sandbox.fake_cascade import MAX_ATTEMPTS, FakeRowWriter, get_move_marker
+from opslib.sandbox.fake_public import SearchIndex
 from opslib.sandbox.pushed_rows import (
     build_echo_row,
     build_project_row,
@@ -82,6 +83,8 @@ class FakePushHandler:
         self._store = store
         self._clock = clock
         self.writer = FakeRowWriter(store, clock)
+        self.search_index: SearchIndex | None = None
+        """If set, a push that creates, moves or changes the access of a row updates it at once."""
 
     def handle_push(self, push_kind: str, record_id: str, body: object) -> PushResponse:
         body = coerce_object(body)
@@ -125,8 +128,11 @@ class FakePushHandler:
         row |= {} if stamp is None else {"eaglePushedAt": stamp}
         if not self.writer.save_row(kind, copies, row):
             return None
-        if _needs_cascade(kind, stored, row) and not self.writer.cascade_access(kind, row):
+        needs_cascade = _needs_cascade(kind, stored, row)
+        if needs_cascade and not self.writer.cascade_access(kind, row):
             return _build_error(500, "The row was written, but its cascade failed")
+        if self.search_index and needs_cascade:
+            self.search_index.index_pushed_row(kind, row["id"])
         action = "delete" if record.get("isDeleted") and row.get("isDeleted") else "upsert"
         return PushResponse({"id": row["id"], "action": action})
 
