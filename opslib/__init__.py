@@ -10,6 +10,7 @@ lazy from opslib.jobs.investigate.job import Investigate
 lazy from opslib.jobs.reconcile import Reconcile
 lazy from opslib.jobs.repair import Repair
 lazy from opslib.jobs.repush.job import Repush
+lazy from opslib.jobs.takedown.job import Takedown
 lazy from opslib.jobs.undo.job import Undo
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Repush",
     "StepOrderError",
     "StoreError",
+    "Takedown",
     "Undo",
     "UsageError",
     "read_records",

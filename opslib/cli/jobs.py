@@ -21,11 +21,12 @@ from opslib.jobs.parameters import (
     ReconcileParameters,
     RepairParameters,
     RepushParameters,
+    TakedownParameters,
     UndoParameters,
 )
 from opslib.launch.launcher import UnsavedResultError, launch_job, launch_notebook
 from opslib.launch.notebooks import find_packaged_notebooks
-from opslib.model.findings import Finding
+from opslib.model.findings import TAKEDOWN_FINDINGS, Finding
 from opslib.model.kinds import KINDS
 from opslib.report.record import send_alert
 from opslib.runs.directory import RunDirectory
@@ -43,6 +44,8 @@ _METAVARS = frozendict(
     from_run="RUN",
     plan="RUN",
     reason="TEXT",
+    ticket="TEXT",
+    wait="DURATION",
 )
 
 
@@ -58,7 +61,8 @@ JOBS = (
     JobCommand("reconcile", ReconcileParameters, "Report drift. Writes nothing.", True),
     JobCommand("repair", RepairParameters, "Repair drift, parents first, and verify the result."),
     JobCommand("repush", RepushParameters, "Send records from MongoDB to DEMI's push routes."),
-    JobCommand("undo", UndoParameters, "Roll back a live backfill or repair."),
+    JobCommand("takedown", TakedownParameters, "Hide one record, and prove that it is hidden."),
+    JobCommand("undo", UndoParameters, "Roll back a live backfill, repair or takedown."),
     JobCommand(
         "investigate",
         InvestigateParameters,
@@ -145,7 +149,7 @@ def run_notebook(
     Parameters
     ----------
     notebook
-        Its path, or the name of one that ships with opslib, such as takedown.
+        Its path, or the name of one that ships with opslib, such as reconcile.
     parameters
         A value for a name in its parameters cell. Repeat the flag for each name.
     """
@@ -188,7 +192,9 @@ def _format_findings_json(directory: RunDirectory) -> str:
     containers: dict[str, dict[str, list[str]]] = {}
     coverage = directory.read_result().coverage
     for kind in (kind for kind, state in coverage.items() if state == "swept"):
-        containers[KINDS[kind].container] = {finding: [] for finding in Finding}
+        containers[KINDS[kind].container] = {
+            name: [] for name in Finding if name not in TAKEDOWN_FINDINGS
+        }
     for kind in (kind for kind, state in coverage.items() if state == "incomplete"):
         incomplete_kinds = containers.get(KINDS[kind].container, {}).get("incomplete", [])
         containers[KINDS[kind].container] = {"incomplete": [*incomplete_kinds, kind]}

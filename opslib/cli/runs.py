@@ -14,6 +14,7 @@ from cyclopts import App, Parameter
 from opslib.cli import runs_output
 from opslib.cli.console import format_summary, print_error, print_lines
 from opslib.cli.jobs import JOBS
+from opslib.common.durations import parse_duration_seconds
 from opslib.errors import OpsError, UsageError
 from opslib.jobs.parameters import BackfillParameters
 from opslib.model.ids import require_record_id
@@ -47,7 +48,6 @@ lazy from opslib.report.index import write_index
 MAX_CLOCK_SKEW = timedelta(minutes=5)
 """A run that is dated further in the future was timed by a wrong clock."""
 
-_SECONDS_BY_UNIT = frozendict(y=365 * 86_400, w=7 * 86_400, d=86_400, h=3600, m=60, s=1)
 _MAX_AGE = timedelta(days=100 * 365)
 _DEFAULT_LIMIT = 15
 
@@ -292,13 +292,10 @@ def _select_mirror(runs: list[StoredRun]) -> str:
 
 
 def _parse_age(flag: str, text: str) -> timedelta:
-    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([ywdhms])", text.strip().lower())
     has_minutes = flag != "--older-than"
-    if not match or not float(match[1]):
+    if not (seconds := parse_duration_seconds(text)):
         examples = "90m, 26h or 8d" if has_minutes else "36h, 90d, 6w or 2y"
         raise UsageError(f'Invalid {flag} "{text}". Give a number above 0 and a unit: {examples}.')
-    if match[2] == "m" and not has_minutes:
+    if text.strip().lower().endswith("m") and not has_minutes:
         raise UsageError(f'Invalid {flag} "{text}": "m" could mean months. Use h, d, w or y.')
-    return timedelta(
-        seconds=min(float(match[1]) * _SECONDS_BY_UNIT[match[2]], _MAX_AGE.total_seconds())
-    )
+    return timedelta(seconds=min(seconds, _MAX_AGE.total_seconds()))

@@ -37,6 +37,8 @@ from opslib.model.values import Record, Row, coerce_list, coerce_object
 from opslib.rules.images import is_update_image
 from opslib.settings import PublicSettings
 
+CACHE_MINUTES = 11
+"""How long search, signed links and caches can outlast a hide of a project or a document."""
 MAX_CHECKED_RECORDS = 500
 MAX_IDS_PER_REQUEST = 100
 _MIN_SAMPLE_PER_KIND = 20

@@ -13,6 +13,8 @@ import pandas as pd
 
 from opslib.common.clock import Clock
 from opslib.common.redaction import sanitize_exception
+from opslib.demi.public_client import PublicClient, open_public_client
+from opslib.demi.rows import RowReader
 from opslib.demi.store import Store, open_store
 from opslib.eagle.source import Source, SourceUsage, open_source
 from opslib.errors import OpsError, UsageError
@@ -35,6 +37,7 @@ from opslib.runtime import ipython, signals
 from opslib.runtime.ipython import suppress_traceback
 from opslib.runtime.progress import ProgressBar
 from opslib.settings import MirrorSettings, get_source_settings_type, require_settings
+from opslib.sync.compare.comparator import Comparator
 from opslib.sync.engine import SyncEngine
 from opslib.sync.writer import ChangeWriter
 
@@ -125,7 +128,11 @@ class RunContext:
         return store
 
     def create_engine(
-        self, *, policy: AccessPolicy | None = None, project: str | None = None
+        self,
+        *,
+        policy: AccessPolicy | None = None,
+        project: str | None = None,
+        comparator_type: type[Comparator] = Comparator,
     ) -> SyncEngine:
         require_settings(get_source_settings_type(), MirrorSettings)
         return SyncEngine(
@@ -135,7 +142,15 @@ class RunContext:
             progress=self.progress,
             policy=policy,
             project=project,
+            comparator_type=comparator_type,
         )
+
+    def open_public_client(self) -> PublicClient | None:
+        """Return a client for DEMI's public API, or None if DEMI_PUBLIC_BASE is not set."""
+        if client := open_public_client(self.clock, RowReader(self.store)):
+            self.resources.callback(client.close)
+            self.record_systems(public=client.identity)
+        return client
 
     def open_writer(self, check_source: Callable[[], None] | None = None) -> ChangeWriter:
         """Lock the mirror against other live runs on this host, and journal every write."""
@@ -186,7 +201,7 @@ class RunContext:
     def save_findings(self, findings: pd.DataFrame, state: RunState) -> None:
         write_findings(self.directory.findings_file, findings)
         self.diffs.write(self.directory.diffs_file)
-        if self._notebook_records and self.result.job in COMPARING_JOBS:
+        if self._notebook_records and self.result.job in (*COMPARING_JOBS, "takedown"):
             self._notebook_records.update_records(
                 self.result, state.records, self.log.agreeing_records
             )

@@ -23,7 +23,7 @@ from opslib.sync.change_limits import SEED_PROJECTS_COMMAND
 MAX_INLINE_IDS = 3
 """A command with more ids names a file."""
 
-_POSITIONAL_PARAMETERS = frozendict(undo="run_id", investigate="id")
+_POSITIONAL_PARAMETERS = frozendict(undo="run_id", investigate="id", takedown="record_id")
 _RETRY_REASONS = frozenset({SkipReason.JUST_PUSHED, SkipReason.PLAN_STALE})
 _REPAIR_REASONS = frozenset(
     {
@@ -123,11 +123,8 @@ class _FindingSteps:
         yield from (step for step in repush_steps if not step.is_alternative)
         yield from self._iterate_takedown_steps()
         if owned := self._select_results(SkipReason.OWNED):
-            keys = format_list([result.key for result in owned], at_most=MAX_INLINE_IDS)
-            yield build_manual_step(
-                f"Ask staff to unpublish {_format_kinds(owned)} in DEMI ({keys}). DEMI owns the "
-                "row, so no push or repair removes what Eagle has withdrawn."
-            )
+            description = "DEMI owns {}, so no push or repair removes what Eagle has withdrawn."
+            yield from _iterate_takedown_commands(owned, description)
 
     def _iterate_repair_steps(self) -> Iterator[NextStep]:
         leaks = [
@@ -209,6 +206,8 @@ class _FindingSteps:
                 **self._select_ids({result.key for result in others}, "possible-takedowns.txt"),
                 allow_widen=True,
             )
+        description = "If they did take down {}, record that, so that it is held and not drift."
+        yield from _iterate_takedown_commands(takedowns, description)
 
     def _select_results(self, reason: SkipReason | ApplyStatus) -> list[RecordResult]:
         return [result for result in self.results if result.unresolved_reason is reason]
@@ -222,6 +221,16 @@ class _FindingSteps:
             return {"id": sorted(keys) or None}
         write_ids(self.directory.path / file_name, keys)
         return {"ids_file": self.directory.path / file_name}
+
+
+def _iterate_takedown_commands(results: list[RecordResult], description: str) -> Iterator[NextStep]:
+    """`description` has a `{}` for the record. A takedown names one, so only a few are listed."""
+    listed = results[:MAX_INLINE_IDS]
+    for result in listed:
+        text = f"{description.format(f'{result.kind.noun} {result.key}')} Plan its takedown."
+        if result is listed[-1] and (other_count := len(results) - len(listed)):
+            text += f" findings.csv has {other_count:,} more."
+        yield build_step(StepPurpose.PLAN, text, "takedown", record_id=result.key)
 
 
 def _is_fixed_by_plain_repair(result: RecordResult, unseeded: set[str]) -> bool:

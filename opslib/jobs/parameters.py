@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from opslib.common.durations import parse_duration_seconds
 from opslib.common.redaction import sanitize_text
 from opslib.errors import UsageError
 from opslib.model.ids import is_record_id, parse_kinds, parse_record_id, parse_record_ids
@@ -28,6 +29,7 @@ BACKFILL_STAGES = {name: kind for name, kind in KINDS.items() if kind not in (PR
 DEFAULT_KIND = "project"
 
 MAX_REASON_LENGTH = 500
+MAX_WAIT_SECONDS = 2 * 3600
 
 
 RunName = Annotated[
@@ -293,6 +295,35 @@ class UndoParameters(WriteParameters):
     def _require_run_id(self) -> Self:
         if self.run_id is None and (self.live or self.id):
             raise ValueError('Name the run to undo. "opslib undo" lists the runs that wrote')
+        return self
+
+
+def _parse_takedown_id(value: object) -> str:
+    if value is None:
+        raise ValueError("give the record's id, or its URL on the public site")
+    return parse_record_id(value)
+
+
+def _check_wait(value: object) -> str:
+    if not 0 < (parse_duration_seconds(str(value)) or 0) <= MAX_WAIT_SECONDS:
+        raise ValueError("give a number and a unit, such as 90s or 15m, of at most 2h")
+    return str(value).strip()
+
+
+class TakedownParameters(Parameters):
+    record_id: Annotated[str, BeforeValidator(_parse_takedown_id)]
+    """The record to take down: an Eagle, DEMI or Track id, or a site URL that has one."""
+    ticket: Reason | None = None
+    """The request for the takedown. It is saved as the run's reason, and --live requires it."""
+    live: bool = False
+    """Write. Without it, only show what would be written."""
+    wait: Annotated[str, BeforeValidator(_check_wait)] | None = None
+    """Ask the public search again for up to this long, such as 15m, until it agrees."""
+
+    @model_validator(mode="after")
+    def _require_ticket(self) -> Self:
+        if self.live and not self.ticket:
+            raise ValueError("A live takedown needs --ticket, for the audit record")
         return self
 
 

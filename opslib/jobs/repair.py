@@ -164,7 +164,7 @@ class Repair(Job[RepairParameters]):
             line = f"[repair] before={sum(result.is_drift for result in run.log.list_found())}"
             drift = sum(r.is_drift for r in state.records) or ("incomplete" if state.problem else 0)
             summary.append(f"{line} drift={drift}" if live else line)
-        notes = [*state.notes, run.selection.describe_omissions()]
+        notes = [run.describe_caches(), *state.notes, run.selection.describe_omissions()]
         if stale_count := sum(step.get(Finding.PLAN_STALE, 0) for step in counts.values()):
             notes.insert(0, f"{stale_count:,} changed after the plan was made (planStale).")
         return replace(state, notes=notes, summary=summary, counts=counts)

@@ -8,6 +8,7 @@ from functools import partial
 import pandas as pd
 from more_itertools import partition
 
+from opslib.demi.public_client import CACHE_MINUTES
 from opslib.errors import ReadError
 from opslib.jobs.context import RunContext
 from opslib.jobs.next_steps import build_apply_step, build_finding_steps
@@ -20,9 +21,10 @@ from opslib.model.comparison import (
     ComparisonBatch,
     RecordResult,
     SkipReason,
+    VisibilityChange,
 )
 from opslib.model.findings import Finding
-from opslib.model.kinds import COMMENTS, KINDS, PROJECTS, Kind
+from opslib.model.kinds import COMMENTS, DOCUMENTS, KINDS, PROJECTS, Kind
 from opslib.model.parents import PublicationStatus
 from opslib.model.plan import LimitViolation, Plan, PlanHeader
 from opslib.report.text import format_causes, format_count
@@ -236,6 +238,19 @@ class SyncRun:
             causes=format_causes(list(unfixed)),
             fixed_causes=format_causes(list(fixed), is_fixed=True),
             related_runs=self.selection.related_runs,
+        )
+
+    def describe_caches(self) -> str:
+        """Return how long the public may still see what this run hid, if it is of such a kind."""
+        hidden = (
+            r.visibility_change is VisibilityChange.HIDDEN
+            for r in self.list_written([PROJECTS, DOCUMENTS])
+        )
+        is_cached = self.writer and any(hidden)
+        return (
+            f"Search and caches may show them for about {CACHE_MINUTES} more minutes."
+            if is_cached
+            else ""
         )
 
     def list_next_steps(

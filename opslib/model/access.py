@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from enum import IntEnum
 
+from opslib.model.rows import HOLD_MARKER
 from opslib.model.values import Row, parse_timestamp
 
 Acl = list[str]
@@ -55,9 +56,14 @@ def is_sealed(row: Row) -> bool:
     return bool(row.get("sealedAt")) and get_access_level(row.get("read")) is _COMPLIANCE
 
 
+def has_hold_marker(row: Row) -> bool:
+    """Return whether opslib's takedown marked the row. Staff void that by publishing it."""
+    return HOLD_MARKER in row and get_access_level(row.get("read")) is not _PUBLIC
+
+
 def is_restricted_by_staff(row: Row) -> bool:
-    """Return whether DEMI's staff sealed the row, or narrowed it and set `levelHeldAt`."""
-    return bool(row.get("levelHeldAt")) or is_sealed(row)
+    """Return whether staff sealed the row, or a takedown, DEMI's or opslib's, holds it."""
+    return bool(row.get("levelHeldAt")) or is_sealed(row) or has_hold_marker(row)
 
 
 def is_update_published(update: Row, now: datetime) -> bool:
@@ -66,3 +72,7 @@ def is_update_published(update: Row, now: datetime) -> bool:
         return True
     publish_date = parse_timestamp(update.get("publishDate"))
     return update["status"] == "published" and publish_date is not None and publish_date <= now
+
+
+PUBLIC_ACL = get_level_acl(AccessLevel.PUBLIC)
+"""Shared: never modify it."""

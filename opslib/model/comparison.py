@@ -70,6 +70,7 @@ class Action(StrEnum):
     MOVE = "move"
     MERGE = "merge copies"
     HIDE = "hide"
+    HOLD = "hold"
     NARROW = "narrow"
     WIDEN = "widen"
     REWRITE = "rewrite"
@@ -91,6 +92,7 @@ class SkipReason(Enum):
     TAKEDOWN = auto()
     OWNED = auto()
     """Eagle has withdrawn it, and DEMI owns its row."""
+    REOPENABLE = auto()
     SEEDED_ELSEWHERE = auto()
     NO_PARENT = auto()
     JUST_PUSHED = auto()

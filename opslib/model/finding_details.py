@@ -84,6 +84,9 @@ class Condition(Enum):
     DELETE_NOT_CLEARED = auto()
     SHARED_BY_LINK = auto()
     REPUBLISHED = auto()
+    TAKEN_DOWN = auto()
+    PUBLISHED_IN_EAGLE = auto()
+    MAYBE_PUBLISHED_IN_EAGLE = auto()
 
 
 type FindingDetail = (

@@ -10,6 +10,8 @@ class Finding(StrEnum):
     """In order of severity: a leak comes first."""
 
     LEAK = "unpublishedOrDeleted"
+    TAKEDOWN = "takedown"
+    REOPENABLE = "reopenable"
     ACL_MISMATCH = "aclMismatch"
     MISFILED = "misfiledParent"
     DUPLICATE = "duplicate"
@@ -45,11 +47,16 @@ DRIFT_FINDINGS = frozenset(
     }
 )
 
-ACTIONABLE_FINDINGS = DRIFT_FINDINGS | {Finding.PENDING, Finding.PLAN_STALE}
+TAKEDOWN_FINDINGS = (Finding.TAKEDOWN, Finding.REOPENABLE)
+"""Only a takedown reports these."""
+
+ACTIONABLE_FINDINGS = DRIFT_FINDINGS | {Finding.PENDING, Finding.PLAN_STALE, *TAKEDOWN_FINDINGS}
 """The findings that make a run exit 3."""
 
 DESCRIPTIONS = {
     Finding.LEAK: "Eagle no longer publishes it, but the public can still read it in DEMI",
+    Finding.TAKEDOWN: "this takedown covers it, and it is not yet private and held",
+    Finding.REOPENABLE: "Eagle's next push of it can make it public again",
     Finding.ACL_MISMATCH: "its access level in DEMI is not the expected one",
     Finding.MISFILED: "it is stored under the wrong parent",
     Finding.DUPLICATE: "it is stored in two partitions",

@@ -1,6 +1,6 @@
 """The table of kinds: where each is stored, under which parents, and what is private in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,7 +14,7 @@ from opslib.model.rows import (
     is_externally_owned,
     is_project_owned_by_demi,
 )
-from opslib.model.values import ABSENT, Record, Row, get_reference_id, is_object_id
+from opslib.model.values import ABSENT, Record, Row, coerce_list, get_reference_id, is_object_id
 
 MAX_TITLE_LENGTH = 120
 
@@ -60,6 +60,8 @@ class Kind:
     """Fields that the row's search chunks copy."""
     label_fields: tuple[str, ...] = ()
     """Fields that store a List item's name, beside `<field>Id`."""
+    attachment_fields: tuple[str, ...] = ()
+    """Fields that list documents."""
     has_soft_delete: bool = False
     """Whether `isDeleted: true` limits its access to staff."""
     staff_can_take_down: bool = False
@@ -89,6 +91,14 @@ class Kind:
     def get_parent_key(self, record: Record) -> str | None:
         parent_id = get_reference_id(record.get(self.parent_field)) if self.parents else None
         return parent_id and parent_id.lower()
+
+    def iterate_attachment_ids(self, row_or_record: Row) -> Iterator[str]:
+        for value in map(row_or_record.get, self.attachment_fields):
+            for item in coerce_list(value) or [value]:
+                is_image = isinstance(item, dict) and "document" in item
+                document_id = get_reference_id(item["document"] if is_image else item)
+                if document_id:
+                    yield document_id.lower()
 
     def get_title(self, row_or_record: Row) -> str:
         """Return a short, unmasked name. For a run file, use `get_display_name`."""
@@ -180,6 +190,7 @@ UPDATES = Kind(
     push_kind="recentActivity",
     title_field="headline",
     constants={},
+    attachment_fields=("attachments", "featuredImage", "images"),
     parents=ROOT_KINDS,
     # Eagle's push fills in a date that was never stored, and its search does not.
     withheld_fields=_build_identity_map("dateAdded", "dateUpdated"),
@@ -214,6 +225,7 @@ PERIODS = Kind(
     partition_field="projectId",
     push_kind="commentPeriod",
     title_field="dateStarted",
+    attachment_fields=("relatedDocuments",),
     parents=ROOT_KINDS,
     uncapped_by=(NOTIFICATIONS,),
     placement_fields={"projectId": "id"},
@@ -230,6 +242,7 @@ COMMENTS = Kind(
     title_field="commentId",
     parents=(PERIODS,),
     parent_field="period",
+    attachment_fields=("documents",),
     placement_fields={"periodId": "id", "projectId": "projectId"},
     withheld_fields=_build_identity_map(
         *("author", "dateAdded", "datePosted", "dateUpdated", "eaoStatus", "location"),

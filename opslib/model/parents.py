@@ -37,6 +37,10 @@ class ParentEntry:
     pushed_at: float
     """Part of the entry so that any push to a parent makes its children be compared again."""
 
+    @property
+    def key(self) -> str:
+        return self.eagle_id or self.id
+
     def __str__(self) -> str:
         return f"{'Track ' if self.is_from_track else ''}{self.kind.noun} {self.id}"
 

@@ -20,6 +20,9 @@ CASCADE_PENDING_AT = "cascadePendingAt"
 HIDE_MARKER = "opslibHidden"
 """On a row that opslib hid: `{version, read, eaglePushedAt, withAncestor}`."""
 
+HOLD_MARKER = "opslibHeld"
+"""On a row that a takedown holds, of a kind without `levelHeldAt`: `{version}`."""
+
 LINK_FIELDS = ("_rid", "_self", "_attachments")
 """Cosmos's internal addresses, which no store returns."""
 SYSTEM_FIELDS = ("_etag", "_ts", *LINK_FIELDS)
@@ -30,7 +33,7 @@ BOOKKEEPING_FIELDS = frozenset(
 )
 """The fields that describe how a row was written, and not its record."""
 
-GENERATED_TIMESTAMP_FIELDS = ("updatedAt", "notifiedAt", CASCADE_PENDING_AT)
+GENERATED_TIMESTAMP_FIELDS = ("updatedAt", "notifiedAt", "levelHeldAt", CASCADE_PENDING_AT)
 """The fields that a comparison may set to its own time."""
 
 

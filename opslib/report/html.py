@@ -45,7 +45,7 @@ _EMPTY_VIEW = re.compile(r'\s*<div class="ops [^>]*>\s*</div>\s*')
 _HEADING = re.compile(r"<h[12]>(.*?)</h[12]>", re.DOTALL)
 _markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
 
-_WRITING_JOBS = ("backfill", "repair", "undo")
+_WRITING_JOBS = ("backfill", "repair", "takedown", "undo")
 _RECORD_JOBS = (*_WRITING_JOBS, "reconcile")
 """Their reports lead with the tables of records. The others lead with their steps."""
 

@@ -1,9 +1,10 @@
 """An Update's images: documents that Eagle's search omits, and that DEMI publishes with it."""
 
 from opslib.model.access import AccessLevel, get_access_level
-from opslib.model.values import Record, Row, coerce_list, coerce_object
+from opslib.model.kinds import UPDATES
+from opslib.model.values import Record, Row
 
-SHOWING_FIELDS = ("read", "status", "active", "featuredImage", "images", "attachments")
+SHOWING_FIELDS = ("read", "status", "active", *UPDATES.attachment_fields)
 """The fields of an Update's row that `get_shown_ids` reads."""
 
 
@@ -18,9 +19,4 @@ def get_shown_ids(update: Row) -> set[str]:
     is_published = update.get("active") is True if status is None else status == "published"
     if not is_published or get_access_level(update.get("read")) is not AccessLevel.PUBLIC:
         return set()
-    images = (update.get("featuredImage"), *coerce_list(update.get("images")))
-    references = (
-        *(coerce_object(image).get("document") for image in images),
-        *coerce_list(update.get("attachments")),
-    )
-    return {reference for reference in references if isinstance(reference, str)}
+    return set(UPDATES.iterate_attachment_ids(update))

@@ -1,6 +1,9 @@
 """Narrows a row without Eagle's record, and tells opslib's hide from a staff takedown."""
 
+from datetime import datetime
+
 from opslib.model.access import (
+    PUBLIC_ACL,
     AccessLevel,
     Acl,
     get_access_level,
@@ -10,20 +13,30 @@ from opslib.model.access import (
 )
 from opslib.model.kinds import DOCUMENTS, UPDATES, Kind
 from opslib.model.parents import ParentEntry
-from opslib.model.rows import HIDE_MARKER
-from opslib.model.values import Record, Row, coerce_list, coerce_object, get_raw_record
+from opslib.model.rows import HIDE_MARKER, HOLD_MARKER, OWNER_SOURCES, is_externally_owned
+from opslib.model.values import (
+    Record,
+    Row,
+    coerce_list,
+    coerce_object,
+    format_iso_timestamp,
+    get_raw_record,
+)
 from opslib.rules.access import (
     AccessChange,
     compare_access,
     compute_acl,
+    compute_cascade_acl,
     compute_own_acl,
     constrain_acl,
+    get_owner_record,
     narrow_acl,
     replace_acl,
 )
 from opslib.rules.legacy import exceeds_parent, is_accepted_acl
 
 HIDE_MARKER_VERSION = 1
+HOLD_MARKER_VERSION = 1
 
 
 def cap_row_access(kind: Kind, row: Row, parent_acl: Acl | None) -> Row:
@@ -36,19 +49,30 @@ def cap_row_access(kind: Kind, row: Row, parent_acl: Acl | None) -> Row:
 
 
 def hide_row(kind: Kind, row: Row) -> Row:
-    """Return `row` with its ACL and its copy of Eagle's at most staff, so no cascade reopens it."""
+    """Return `row` with its ACL and its own uncapped one at most staff: no cascade reopens it."""
     staff_acl = get_level_acl(AccessLevel.STAFF)
     row = cap_row_access(kind, row, staff_acl)
     if kind is DOCUMENTS:
         is_wider = get_access_level(row.get("ownRead")) > AccessLevel.STAFF
         return row | {"ownRead": staff_acl} if is_wider else row
-    raw_record = get_raw_record(row)
+    raw_record = get_owner_record(row)
     copied_acl = raw_record.get("read")
     # An Update with a null or empty ACL would inherit its parent's again.
     inherits = copied_acl is None or (kind is UPDATES and not copied_acl)
     if raw_record and (inherits or get_access_level(copied_acl) > AccessLevel.STAFF):
-        return row | {"sources": row["sources"] | {"eagle": raw_record | {"read": staff_acl}}}
+        source = row["sourceSystem"] if row.get("sourceSystem") in OWNER_SOURCES else "eagle"
+        return row | {"sources": row["sources"] | {source: raw_record | {"read": staff_acl}}}
     return row
+
+
+def hold_row(kind: Kind, row: Row, now: datetime) -> Row:
+    """Return `row` hidden, and marked so that no repair publishes it."""
+    hidden_row = hide_row(kind, row)
+    if kind.staff_can_take_down:
+        return hidden_row | {"levelHeldAt": row.get("levelHeldAt") or format_iso_timestamp(now)}
+    if not is_externally_owned(row) and "public" in compute_cascade_acl(kind, row, PUBLIC_ACL):
+        hidden_row = add_hide_marker(hidden_row, with_ancestor=False)
+    return hidden_row | {HOLD_MARKER: {"version": HOLD_MARKER_VERSION}}
 
 
 def add_hide_marker(hidden_row: Row, *, with_ancestor: bool) -> Row:

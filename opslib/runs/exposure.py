@@ -79,13 +79,19 @@ class Exposure:
     missing_names: list[str]
 
 
-def read_exposure(root: Path, mirror: str, key: str) -> Exposure:
+def read_exposure(
+    root: Path, mirror: str, key: str, *, current_run: StoredRun | None = None
+) -> Exposure:
     """Return every leak that the runs in `root` show for the record `key` on `mirror`.
 
-    `key` is the record's `id` in findings.csv. Raises UsageError if `root` cannot be listed.
+    `key` is the record's `id` in findings.csv. `current_run` replaces its stored, unfinished
+    result. Raises UsageError if `root` cannot be listed.
     """
     listing = read_run_listing(root, mirror=mirror)
-    history = read_record_history(listing.runs, [key])
+    runs = [
+        current_run if current_run and run.name == current_run.name else run for run in listing.runs
+    ]
+    history = read_record_history(runs, [key])
     episodes = [
         episode
         for (kind_name, _), entries in map_reduce(history.entries, lambda e: e.record).items()

@@ -1,4 +1,4 @@
-"""The demo: backfill a sandbox, inject drift, find it, review a plan, apply it and verify."""
+"""The demo: backfill a sandbox, inject drift, find it, repair it, and take a record down."""
 
 from opslib.errors import OpsError
 from opslib.launch.launcher import launch_job
@@ -28,6 +28,16 @@ def run_demo() -> None:
         )
         _run_step("4. Repair applies exactly that plan", "repair", plan=dry_run, live=True)
         _run_step("5. Reconcile again", "reconcile", comments=True)
+        document_id = sandbox.collection.list_records("Document")[0]["_id"]
+        print("\nNow a caller reports personal data in a document that Eagle still publishes.")
+        _run_step(
+            "6. A takedown hides it, and asks the public site until search agrees",
+            "takedown",
+            record_id=document_id,
+            ticket="DEMO-1",
+            live=True,
+            wait="1m",
+        )
     print('\nOpen a report.html in a browser. To try the jobs yourself, run "opslib sandbox".')
 
 

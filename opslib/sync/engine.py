@@ -28,7 +28,7 @@ from opslib.sync.change_limits import (
     check_project_coverage,
     find_public_row_violation,
 )
-from opslib.sync.compare import Comparator
+from opslib.sync.compare.comparator import Comparator
 from opslib.sync.parents import ParentTracker
 from opslib.sync.plan import Planner
 from opslib.sync.reader import PairReader, ParentHints, ProgressCallback
@@ -54,8 +54,10 @@ class SyncEngine:
         progress: ProgressCallback,
         policy: AccessPolicy | None = None,
         project: str | None = None,
+        comparator_type: type[Comparator] = Comparator,
     ) -> None:
         self._progress = progress
+        self._source = source
         self._has_absence_reasons = source.info.name == "mongodb"
         self.clock = ServerClock(clock, source, store)
         self._tracker = ParentTracker()
@@ -71,11 +73,11 @@ class SyncEngine:
             progress=progress,
             scope_key=self.scope_key,
         )
-        self._comparator = Comparator(
+        self.comparator = comparator_type(
             self.parent_index, policy or AccessPolicy(), source.info.recent_push_seconds
         )
         self._rechecker = Rechecker(
-            self._pair_reader, self.row_reader, self._comparator, self._tracker, self.clock
+            self._pair_reader, self.row_reader, self.comparator, self._tracker, self.clock
         )
         self.planner = Planner(self._tracker)
         self._applier = PlanApplier(self._rechecker, self._tracker)
@@ -147,6 +149,23 @@ class SyncEngine:
             )
         return located
 
+    def find_child_hints(self, kind: Kind, parent_keys: Collection[str]) -> ParentHints:
+        """Return the records that either side has under `parent_keys`, which this run has read."""
+        hints: dict[str, Collection[str]] = dict.fromkeys(
+            self.row_reader.find_child_keys(kind, parent_keys), ()
+        )
+        published_keys = [
+            key for key in parent_keys if self.parent_index.get_source_kind(kind, key)
+        ]
+        for batch in (
+            self._source.scan_records(kind, parent_keys=published_keys) if published_keys else ()
+        ):
+            self._pair_reader.failed_parents.update(batch.failed_parents)
+            hints.update(
+                (record["_id"], (str(kind.get_parent_key(record)),)) for record in batch.records
+            )
+        return hints
+
     def compare_keys(
         self,
         kind: Kind,
@@ -178,7 +197,7 @@ class SyncEngine:
         self._targeted_keys[kind].update(parent_hints if kind.children else ())
         # --allow-widen applies to the targets, and must not release a takedown below them.
         default_comparator = replace(
-            self._comparator, policy=replace(self._comparator.policy, allow_widen=False)
+            self.comparator, policy=replace(self.comparator.policy, allow_widen=False)
         )
 
         def follows_ancestor(comparison: Comparison) -> bool:
@@ -294,7 +313,7 @@ class SyncEngine:
             return True
         # A write to a period is incomplete until its comments follow it.
         return (stage.mode is StageMode.CASCADE or kind is COMMENTS) and _needs_cascade(
-            self._comparator.compare_pair(kind, pair.omit_record(), self.clock.now(), {})
+            self.comparator.compare_pair(kind, pair.omit_record(), self.clock.now(), {})
         )
 
     def _collect_comparisons(
@@ -320,7 +339,7 @@ class SyncEngine:
         keys = self.row_reader.find_child_keys(kind, parent_keys).difference(excluded_keys)
         for pairs in self._pair_reader.read_stored_pairs(kind, keys):
             now = self.clock.now()
-            yield from (self._comparator.compare_pair(kind, pair, now, {}) for pair in pairs)
+            yield from (self.comparator.compare_pair(kind, pair, now, {}) for pair in pairs)
 
     def _require_scope_root(self) -> None:
         key = self.scope_key

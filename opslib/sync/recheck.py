@@ -13,7 +13,7 @@ from opslib.model.kinds import DOCUMENTS, PERIODS, UPDATES, Kind
 from opslib.model.values import get_raw_record
 from opslib.rules.images import get_shown_ids, is_update_image
 from opslib.sync import reader
-from opslib.sync.compare import Comparator
+from opslib.sync.compare.comparator import Comparator
 from opslib.sync.parents import ParentTracker
 from opslib.sync.reader import PairReader, ParentHints
 

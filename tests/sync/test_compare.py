@@ -27,7 +27,7 @@ from opslib.rules.mappings import ADDED_FIELDS
 from opslib.rules.masking import build_comparison_diffs
 from opslib.rules.parents import ParentIndex
 from opslib.sync import compare
-from opslib.sync.compare import Comparator
+from opslib.sync.compare.comparator import Comparator
 from tests.rules.builders import ID, NOW, NOW_TEXT, PARENT_ID, PUBLIC, build_test_row
 from tests.rules.cases import parametrize_current_cases
 

@@ -7,8 +7,11 @@ from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import NamedTuple
 
+from more_itertools import first
+
 from opslib.common.clock import Clock
 from opslib.common.redaction import redact_secrets
+from opslib.demi.public_client import PublicClient
 from opslib.demi.push_client import PushClient
 from opslib.demi.store import Store
 from opslib.eagle.api.pages import Page
@@ -18,7 +21,7 @@ from opslib.eagle.source import Source
 from opslib.errors import OpsError, ReadError, StoreError, UsageError
 from opslib.model.kinds import COMMENTS, CONTAINERS, KINDS, PERIODS
 from opslib.runs import pairing
-from opslib.settings import MirrorSettings, MongoSettings, PushSettings, Settings
+from opslib.settings import MirrorSettings, MongoSettings, PublicSettings, PushSettings, Settings
 from opslib.sync.engine import SyncEngine
 
 MAX_INITIAL_FAILURES = 2
@@ -40,6 +43,7 @@ class Check(Enum):
     MONGODB = auto()
     GATEWAY = auto()
     GATEWAY_PAIRING = auto()
+    PUBLIC_SITE = auto()
     RULES = auto()
 
 
@@ -205,3 +209,24 @@ def _probe_container(store: Store, container: str) -> str:
         )
     store.get_latest_rows(container, 1, fields=["id"])  # a role can allow metadata but not queries
     return f"partitioned by /{actual}, and readable"
+
+
+def check_public_site(open_client: Callable[[], PublicClient | None]) -> CheckResult:
+    """Ask each route for a row that should be public. One that fails makes a takedown exit 3."""
+    if not is_configured(PublicSettings):
+        detail = "Not set. With DEMI_PUBLIC_BASE, a takedown checks what the public is served."
+        return CheckResult(Check.PUBLIC_SITE, CheckState.SKIPPED, detail)
+    failures: dict[str, str] = {}
+
+    def describe_routes() -> str:
+        client = open_client()
+        reasons = client.check_routes() if client else {}
+        failures.update((route, reason) for route, reason in reasons.items() if reason)
+        if len(failures) == len(reasons):
+            raise OpsError(f"DEMI_PUBLIC_BASE serves no public row: {first(failures.values())}.")
+        detail = f"{len(reasons) - len(failures)} of {len(reasons)} routes serve a public row"
+        return "; ".join([detail, *(f"{route}: {reason}" for route, reason in failures.items())])
+
+    result = run_check(Check.PUBLIC_SITE, describe_routes)
+    has_warning = failures and result.state is CheckState.OK
+    return result._replace(state=CheckState.WARNING) if has_warning else result

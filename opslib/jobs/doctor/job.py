@@ -141,6 +141,8 @@ class Doctor(Job[DoctorParameters]):
                 Check.MIRROR_PAIRING,
                 partial(checks.describe_pairing, mirror, info.name, info.identity),
             )
+        if self._can_read(PROJECTS):
+            yield checks.check_public_site(context.open_public_client)
 
     def _iterate_repush_checks(self) -> Iterator[CheckResult]:
         for check, settings_type, describe in (

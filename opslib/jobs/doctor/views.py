@@ -42,6 +42,7 @@ _CHECK_TITLES = frozendict(
         Check.MIRROR_PAIRING: "the mirror's pairing",
         Check.MONGODB: "MongoDB",
         Check.GATEWAY: "gateway",
+        Check.PUBLIC_SITE: "the public site",
         Check.GATEWAY_PAIRING: "the gateway's pairing",
         Check.RULES: "rules {}",
     }

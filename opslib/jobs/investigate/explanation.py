@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 
+from more_itertools import map_reduce
+
+from opslib.demi.public_client import PublicAnswer, PublicCheck, PublicRoute
 from opslib.jobs.investigate.tree import RecordNode, RecordTree
 from opslib.model.access import AccessLevel, get_access_level
 from opslib.model.comparison import SkipReason
@@ -22,7 +26,13 @@ from opslib.model.findings import (
     RootCause,
 )
 from opslib.model.kinds import COMMENTS, PERIODS
-from opslib.report.text import format_count, format_detail, format_kind_counts, format_name
+from opslib.report.text import (
+    format_count,
+    format_detail,
+    format_kind_counts,
+    format_list,
+    format_name,
+)
 
 _UNGROUPED_DETAILS = (Finding.STALE, Finding.DUPLICATE)
 """Root causes with these findings form one group, even if their details differ."""
@@ -246,3 +256,21 @@ def _format_roots(tree: RecordTree, group: CauseGroup) -> str:
 
 def _format_kinds(nodes: list[RecordNode]) -> str:
     return format_kind_counts(node.kind for node in nodes)
+
+
+def describe_public_check(subject: RecordNode, check: PublicCheck | None, now: datetime) -> str:
+    """Return what the public site answers about `subject`, and whether its row explains that."""
+    if check is None:
+        return ""
+    routes = map_reduce(check.probes, attrgetter("answer"), attrgetter("route"))
+    served, is_public = (
+        routes.get(PublicAnswer.SERVED),
+        subject.kind.is_any_public(subject.rows, now),
+    )
+    lag = "The indexer's next pass, within about 5 minutes, corrects that."
+    if not is_public and served == [PublicRoute.SEARCH]:
+        return f"The row is private, and search still lists it. {lag}"
+    if is_public and served and routes.get(PublicAnswer.NOT_SERVED) == [PublicRoute.SEARCH]:
+        return f"The row is public, and search does not list it yet. {lag}"
+    answers = (f"{answer} ({', '.join(names)})" for answer, names in routes.items())
+    return f"On the public site it is {format_list(list(answers))}."

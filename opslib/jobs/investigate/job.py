@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from opslib.demi.public_client import PublicCheck
 from opslib.errors import ReadError, StepOrderError
 from opslib.jobs.base import Job, StepKey, register_step
 from opslib.jobs.investigate import views
 from opslib.jobs.investigate.explanation import (
     CauseGroup,
     build_message,
+    describe_public_check,
     format_label,
     group_root_causes,
     list_manual_steps,
@@ -27,6 +29,7 @@ from opslib.model.findings import Finding
 from opslib.model.kinds import DOCUMENTS, LISTS
 from opslib.report.elements import RunView, View
 from opslib.report.exposure import format_unread_runs
+from opslib.report.public_check import build_public_check_view
 from opslib.report.views import build_findings_frame, count_findings
 from opslib.runs.history import RecordHistory, read_record_history
 from opslib.runs.listing import read_run_listing
@@ -46,6 +49,8 @@ class Investigate(Job[InvestigateParameters]):
     def _prepare_run(self) -> None:
         self._engine = self.context.create_engine()
         self._pairing_warning = self.context.check_pairing()
+        self._public_client = self.context.open_public_client()
+        self._public_check: PublicCheck | None = None
         self._loaded_tree: RecordTree | None = None
         self._attachments: list[Attachment] = []
         self._history = RecordHistory()
@@ -67,6 +72,8 @@ class Investigate(Job[InvestigateParameters]):
         self.findings = build_findings_frame(tree.results)
         for node in tree.nodes:
             context.log.add_comparisons(node.kind, [node.comparison], now)
+        if self._public_client and (rows := [(tree.subject.kind, r) for r in tree.subject.rows]):
+            self._public_check = self._public_client.check_rows(rows)
         self._description = build_message(tree, self.causes, now)
         message = compute_outcome(self.name, self._get_state(), None, live=None).verdict
         return RunView(f"The record is {format_label(tree.subject)}.", message)
@@ -74,7 +81,8 @@ class Investigate(Job[InvestigateParameters]):
     @register_step
     def chain(self) -> View:
         """Show each expected or stored ancestor, with its access on both sides."""
-        return views.build_chain_view(self._tree)
+        view, check = views.build_chain_view(self._tree), self._public_check
+        return View(*view.parts, *(build_public_check_view(check).parts if check else ()))
 
     @register_step
     def fields(self) -> View:
@@ -139,7 +147,7 @@ class Investigate(Job[InvestigateParameters]):
             *format_history_lines(self._history),
             *self._history_warnings,
         )
-        records = self.context.log.list_states(is_dry_run=False)
+        records, now = self.context.log.list_states(is_dry_run=False), self._engine.clock.now()
         # After an incomplete read, the message reports drift but never its absence.
         is_described = not tree.read_error or any(record.is_unresolved for record in records)
         return RunState(
@@ -147,7 +155,10 @@ class Investigate(Job[InvestigateParameters]):
             compared_count=len(tree.nodes),
             problem=ReadError(tree.read_error) if tree.read_error else None,
             description=self._description if is_described else "",
-            notes=[self._pairing_warning],
+            notes=[
+                describe_public_check(tree.subject, self._public_check, now),
+                self._pairing_warning,
+            ],
             summary=[f"[investigate] {line}" for line in lines],
             finding_counts=count_findings(tree.results),
         )

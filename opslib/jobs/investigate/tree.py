@@ -1,7 +1,7 @@
 """Loads one record with its ancestors, descendants and attachments, each compared."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
@@ -13,29 +13,19 @@ from opslib.model.comparison import Comparison, RecordResult
 from opslib.model.finding_details import FindingDetail
 from opslib.model.findings import Finding, RootCause
 from opslib.model.kinds import (
-    COMMENTS,
     DOCUMENTS,
     KINDS,
-    PERIODS,
     PROJECTS,
     ROOT_KINDS,
-    UPDATES,
     Kind,
 )
-from opslib.model.values import Record, Row, coerce_list, get_reference_id, is_object_id
+from opslib.model.values import Record, Row, is_object_id
 from opslib.rules.masking import get_display_name
 from opslib.rules.parents import get_published_record
 from opslib.sync.engine import SyncEngine
+from opslib.sync.reader import ParentHints
 from opslib.sync.recheck import is_absent_but_public
 from opslib.sync.stages import Stage
-
-_ATTACHMENT_FIELDS = frozendict(
-    {
-        COMMENTS: ("documents",),
-        PERIODS: ("relatedDocuments",),
-        UPDATES: ("attachments", "featuredImage", "images"),
-    }
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +96,8 @@ def load_tree(record_id: str, engine: SyncEngine, context: RunContext) -> Record
     """Compare the record `record_id` with its ancestors and descendants. `engine` is unscoped."""
     kind, key = _locate_record(record_id, engine)
     if kind in ROOT_KINDS:
-        return _TreeLoader(context.create_engine(project=key), context.source).load_root_tree(key)
-    return _TreeLoader(engine, context.source).load_child_tree(kind, key)
+        return _TreeLoader(context.create_engine(project=key)).load_root_tree(key)
+    return _TreeLoader(engine).load_child_tree(kind, key)
 
 
 def _locate_record(record_id: str, engine: SyncEngine) -> tuple[Kind, str]:
@@ -127,12 +117,10 @@ def _locate_record(record_id: str, engine: SyncEngine) -> tuple[Kind, str]:
 class _TreeLoader:
     """Compares parent kinds before child kinds, as the engine requires."""
 
-    def __init__(self, engine: SyncEngine, source: Source) -> None:
+    def __init__(self, engine: SyncEngine) -> None:
         self._engine = engine
-        self._source = source
         self._now = engine.clock.now()
         self._nodes: dict[tuple[Kind, str], RecordNode] = {}
-        self._read_error = ""
 
     def load_root_tree(self, key: str) -> RecordTree:
         """Load the projects and the notification with the engine's scope key."""
@@ -156,9 +144,11 @@ class _TreeLoader:
         descendants = [
             node
             for child_kind in kind.children
-            for node in self._compare_keys(child_kind, self._find_child_keys(child_kind, key))
+            for node in self._compare_keys(
+                child_kind, self._engine.find_child_hints(child_kind, [key])
+            )
         ]
-        return RecordTree(subject, chain, descendants, self._engine.read_error or self._read_error)
+        return RecordTree(subject, chain, descendants, self._engine.read_error)
 
     def _select_subject(self, kinds: Iterable[Kind], key: str) -> RecordNode:
         if subject := self._find_node(kinds, key):
@@ -188,29 +178,17 @@ class _TreeLoader:
                     stored_parents = filter(
                         None, (index.get_stored_parent(chain_kind, r) for r in pair.rows)
                     )
-                    parent_keys = {resolution.key, *(p.eagle_id or p.id for p in stored_parents)}
+                    parent_keys = {resolution.key, *(p.key for p in stored_parents)}
                     hints[chain_kind][pair.key] = tuple(filter(None, parent_keys))
                     for parent_kind in chain_kind.parents:
                         hints[parent_kind] |= dict.fromkeys(hints[chain_kind][pair.key], ())
         return hints
 
-    def _find_child_keys(self, kind: Kind, parent_key: str) -> dict[str, tuple[str, ...]]:
-        """Return the parent hints of the records that either side has under `parent_key`."""
-        keys = self._engine.row_reader.find_child_keys(kind, [parent_key])
-        if self._engine.parent_index.get_source_kind(kind, parent_key):
-            for batch in self._source.scan_records(kind, parent_keys=[parent_key]):
-                keys.update(record["_id"] for record in batch.records)
-                for message in batch.failed_parents.values():
-                    self._read_error = (
-                        f"The {kind.name} of {parent_key} could not be read: {message}"
-                    )
-        return dict.fromkeys(keys, (parent_key,))
-
     def _compare_stage(self, kind: Kind) -> list[RecordNode]:
         batches = self._engine.compare_stage(Stage(kind))
         return self._add_nodes(kind, (c for batch in batches for c in batch.comparisons))
 
-    def _compare_keys(self, kind: Kind, hints: dict[str, tuple[str, ...]]) -> list[RecordNode]:
+    def _compare_keys(self, kind: Kind, hints: ParentHints) -> list[RecordNode]:
         batches = self._engine.compare_keys(kind, hints)
         return self._add_nodes(kind, (c for batch in batches for c in batch))
 
@@ -248,8 +226,15 @@ def read_attachments(
 ) -> list[Attachment]:
     """Return the documents that either side lists for `node`."""
     sides = (node.record or {}, *node.rows)
-    fields = _ATTACHMENT_FIELDS.get(node.kind, ())
-    keys = dict.fromkeys((key for side in sides for key in _iterate_document_ids(side, fields)), ())
+    keys = dict.fromkeys(
+        (
+            key
+            for side in sides
+            for key in node.kind.iterate_attachment_ids(side)
+            if is_object_id(key)
+        ),
+        (),
+    )
     if not keys:
         return []
     rows_by_key = engine.row_reader.group_rows(DOCUMENTS, keys)
@@ -268,12 +253,3 @@ def read_attachments(
         is_public = DOCUMENTS.is_any_public(rows, now)
         attachments.append(Attachment(key, name, is_public, key in records))
     return attachments
-
-
-def _iterate_document_ids(side: Row, fields: tuple[str, ...]) -> Iterator[str]:
-    for field in fields:
-        for item in coerce_list(side.get(field)) or [side.get(field)]:
-            is_image = isinstance(item, dict) and "document" in item
-            document_id = get_reference_id(item["document"] if is_image else item)
-            if document_id and is_object_id(document_id):
-                yield document_id.lower()

@@ -1,13 +1,20 @@
 """Finds the records whose push could wrongly publish or hide them, or send an email."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from opslib.demi.rows import RowReader
 from opslib.eagle.mongo.repository import MongoRepository, get_record_key
 from opslib.eagle.mongo.schemas import MODELS, apply_schema
-from opslib.model.access import AccessLevel, get_access_level, is_restricted_by_staff, is_sealed
+from opslib.model.access import (
+    AccessLevel,
+    get_access_level,
+    has_hold_marker,
+    is_restricted_by_staff,
+    is_sealed,
+)
 from opslib.model.kinds import DOCUMENTS, NOTIFICATIONS, PERIODS, PROJECTS, UPDATES, Kind
 from opslib.model.values import Record, Row
 from opslib.rules.access import compute_acl, inherits_parent_acl
@@ -15,6 +22,8 @@ from opslib.rules.images import is_update_image
 from opslib.rules.parents import build_parent_index
 from opslib.rules.rows import has_raised_counter
 from opslib.rules.takedowns import is_possible_takedown
+from opslib.runs.listing import find_undone_runs, list_stored_runs
+from opslib.runs.tables import iterate_findings
 
 
 class Exclusion(NamedTuple):
@@ -38,6 +47,7 @@ _WOULD_PUBLISH = Exclusion(
 _LOWERS_COUNTER = Exclusion(
     "a push would make DEMI issue a comment number twice: repair it instead", None
 )
+_TAKEN_DOWN = Exclusion("a takedown holds it", None, is_restricted_by_staff=True)
 _HIDES_IMAGE = Exclusion("an Update in DEMI shows this image, and a push would hide it", None)
 _TAKEDOWN_UNKNOWN = Exclusion(
     "without COSMOS_ENDPOINT a staff takedown or comment cannot be detected, and a push would "
@@ -54,9 +64,40 @@ class ExclusionChecker:
     allow_email: bool
     assume_takedowns: bool
     """Whether to exclude every record that staff could have taken down, without `row_reader`."""
+    taken_down_ids: Collection[str] = ()
+    """Without `row_reader`: the records that the stored runs show as taken down."""
 
     def find_exclusions(self, kind: Kind, record_ids: Sequence[str]) -> dict[str, Exclusion]:
         """Return the records among `record_ids` that must not be pushed now, by id."""
+        return self._find_unsafe_pushes(kind, record_ids) | self._find_holds(kind, record_ids)
+
+    def _find_holds(self, kind: Kind, record_ids: Sequence[str]) -> dict[str, Exclusion]:
+        """A push drops opslib's hold, and no push caps a period by its notification."""
+        held_ids = [key for key in record_ids if key in self.taken_down_ids]
+        if self.row_reader and not kind.staff_can_take_down:
+            rows = list(self.row_reader.read_rows(kind, record_ids))
+            parents = build_parent_index(
+                self.row_reader.read_parent_rows(kind, rows if kind.uncapped_by else ())
+            )
+            held_ids = [
+                kind.get_key(row)
+                for row in rows
+                if has_hold_marker(row)
+                or (
+                    kind.uncapped_by
+                    and (parent := parents.get_stored_parent(kind, row))
+                    and parent.kind in kind.uncapped_by
+                    and parent.is_restricted_by_staff
+                )
+            ]
+        records = self._read_access_fields(kind, held_ids) if held_ids else {}
+        return {
+            key: _TAKEN_DOWN
+            for key, record in records.items()
+            if kind is UPDATES or _get_pushed_level(kind, record) > AccessLevel.STAFF
+        }
+
+    def _find_unsafe_pushes(self, kind: Kind, record_ids: Sequence[str]) -> dict[str, Exclusion]:
         if kind is UPDATES:
             emails = dict.fromkeys(() if self.allow_email else record_ids, _MAY_EMAIL)
             return emails | self._find_inheriting_updates(kind, record_ids)
@@ -179,3 +220,18 @@ def _build_takedown_exclusion(row: Row) -> Exclusion:
         "a staff takedown, or a publishing push that was lost",
         ALLOW_WIDEN,
     )
+
+
+def list_taken_down_ids(root: Path) -> set[str]:
+    """Return the records that the takedowns in `root` wrote, except those that were undone."""
+    runs = list_stored_runs(root)
+    undone_names = {name for name, undo in find_undone_runs(runs).items() if undo.is_complete}
+    return {
+        row.id
+        for run in runs
+        if run.result.job == "takedown"
+        and run.name not in undone_names
+        and run.directory.findings_file.exists()
+        for row in iterate_findings(run.directory.findings_file)
+        if row.action.startswith("done:")
+    }

@@ -20,7 +20,12 @@ from opslib.jobs.next_steps import build_manual_step, build_step
 from opslib.jobs.outcome import RunState
 from opslib.jobs.parameters import RepushParameters
 from opslib.jobs.repush import selection, views
-from opslib.jobs.repush.exclusions import ALLOW_WIDEN, MIRROR_CHECKED_KINDS, ExclusionChecker
+from opslib.jobs.repush.exclusions import (
+    ALLOW_WIDEN,
+    MIRROR_CHECKED_KINDS,
+    ExclusionChecker,
+    list_taken_down_ids,
+)
 from opslib.jobs.repush.selection import RepushKindState
 from opslib.jobs.repush.sender import PushSender
 from opslib.model.kinds import DOCUMENTS, PROJECTS, PUSH_KINDS, UPDATES
@@ -159,7 +164,8 @@ class Repush(Job[RepushParameters]):
         # nothing for that flag, and shows all that the flag would send.
         return ExclusionChecker(
             repository=self._repository,
-            row_reader=RowReader(self.context.store) if needs_mirror and self._mirror else None,
+            row_reader=RowReader(self.context.store) if self._mirror else None,
+            taken_down_ids=() if self._mirror else list_taken_down_ids(self.folder.path.parent),
             allow_widen=parameters.allow_widen,
             allow_email=parameters.allow_email or not parameters.from_run,
             assume_takedowns=is_unverifiable and bool(parameters.from_run),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from opslib.jobs.undo.items import UndoAction, UndoSkipReason
-from opslib.model.access import AccessLevel, get_access_level, get_level_acl
+from opslib.model.access import AccessLevel, get_access_level, get_level_acl, is_restricted_by_staff
 from opslib.model.change import Change
 from opslib.model.kinds import DOCUMENTS, UPDATES, Kind
 from opslib.model.rows import (
@@ -167,12 +167,13 @@ def _is_access_widened(change: Change, now: datetime) -> bool:
 
 
 def _measure_exposure(kind: Kind, row: Row, now: datetime) -> tuple[int, ...]:
-    """Return the row's level, its level after a cascade, `isPublished`, and if it is public."""
+    """Return the row's level, its level after a cascade, `isPublished`, if public, if unheld."""
     return (
         get_access_level(row.get("read")),
         _get_cascade_level(kind, row),
         row.get("isPublished") is True,
         kind.is_public(row, now),
+        not is_restricted_by_staff(row),
     )
 
 
