@@ -61,7 +61,13 @@ def find_undetectable_chunk_faults(snapshot):
 
 
 def find_drift(eagle, snapshot):
-    return oracle.find_drift(eagle, _separate_owned_copies(snapshot)[0])
+    """Return each key's fault, of those that a repair from eagle-api can find and fix."""
+    mirror, _ = _separate_owned_copies(snapshot)
+    return {
+        key: fault
+        for key, fault in oracle.find_drift(eagle, mirror).items()
+        if not (fault == "leaks" and _is_unverifiable(eagle, mirror, key))
+    }
 
 
 def _separate_owned_copies(snapshot):
@@ -86,12 +92,29 @@ def _find_definite_leaks(eagle, mirror):
     withdrawn_keys = {
         key for key, fault in oracle.find_drift(eagle, mirror).items() if fault == "leaks"
     }
-    return withdrawn_keys | {
+    return {key for key in withdrawn_keys if not _is_unverifiable(eagle, mirror, key)} | {
         key
         for key in mirror.find_wider_than_parent()
         if all(map(oracle.is_owned, mirror.copies[key]))
         and not oracle.is_published(eagle, next(mirror.get_stored_ancestors(key)))
     }
+
+
+def _is_unverifiable(eagle, mirror, key):
+    """Return whether eagle-api cannot be asked about the row, whose parent may rightly show it.
+
+    That parent is an unpublished project that DEMI owns, or for a document, whose link staff may
+    share, an unpublished notification.
+    """
+    rows = (row for copies in mirror.copies.values() for row in copies)
+    project_id = mirror.get_row(key).get("projectId")
+    return any(
+        oracle.is_owned(row)
+        or (mirror.container[row["eagleId"]], mirror.container[key])
+        == ("notifications", "documents")
+        for row in rows
+        if row["id"] == project_id and not oracle.is_published(eagle, row["eagleId"])
+    )
 
 
 def _find_possible_leaks(eagle, mirror):

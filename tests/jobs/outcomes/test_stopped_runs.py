@@ -162,8 +162,10 @@ def assert_leaks_reported(run, environment, *, is_full_scan):
         assert definite_keys <= leak_keys
     if run.result["job"] == "repair":
         assert run.result["leaks"] == len(leak_keys)
-    else:  # these backfills stop early or skip completed stages, so they cannot claim zero leaks
+    elif run.result["exit_code"] == 1:  # it stopped comparing, so it cannot claim zero leaks
         assert run.result["leaks"] == (len(leak_keys) or None)
+    else:  # None if its checkpoint made it skip a part of a kind
+        assert (run.result["leaks"] or 0) == len(leak_keys)
 
 
 def resume_run(run, environment):

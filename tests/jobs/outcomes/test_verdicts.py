@@ -17,6 +17,7 @@ from tests.support.environment import PRIVATE, get_drift
 from tests.support.in_process import run_cli_in_process
 from tests.support.outcome_oracle import find_written_records
 from tests.support.run_output import RunOutput, list_next_commands, run_command
+from tests.support.scenarios import add_owned_copy
 from tests.support.small_corpus import create_small_environment
 from tests.support.write_faults import FaultyStore, WriteFault
 
@@ -87,6 +88,18 @@ def test_backfill_failed_during_move_counts_record_as_its_verdict_does(environme
     assert "Wrote 1 comment period." in run.verdict
     counters = run.result["counts"]["commentPeriods"]
     assert counters["written"] + counters.get("cascaded", 0) == 1
+
+
+def test_repair_failed_after_narrowing_owned_copy_counts_no_leak(environment):
+    document_id = environment.get_document()["_id"]
+    project_id = environment.list_rows("projects", isPublished=False)[0]["id"]
+    add_owned_copy(environment, "documents", document_id, id="engage-7", projectId=project_id)
+
+    run = run_until_failure(Repair, environment, WriteFault("outage", 1))
+
+    assert environment.get_row("documents", "engage-7")["read"] == ["staff"]
+    assert "public" in environment.get_row("documents", document_id)["read"]  # as Eagle has it
+    assert run.result["leaks"] == 0
 
 
 def test_repair_of_plan_with_unplanned_leak_exits_3_with_reason_and_author(
