@@ -305,7 +305,8 @@ def test_successful_repair_uses_past_tense_and_has_no_next_step(environment):
     run = run_command("repair", "--live", "--hide-unpublished")
 
     stdout = run.process.stdout
-    assert stdout.startswith("Repaired 1 document. That hid 1 record from the public.\nFixed: ")
+    assert stdout.startswith("Repaired 1 document. That hid 1 record from the public.")
+    assert stdout.splitlines()[1].startswith("Fixed: document ")
     assert not re.search("Cause:|would |Next:", stdout)
     assert run.result["next_steps"] == []
     assert "would hide" not in run.read_text("report.html")
