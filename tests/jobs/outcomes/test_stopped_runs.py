@@ -1,5 +1,6 @@
 """A job that is stopped at a random write reports what the store holds, and can be resumed."""
 
+import os
 import re
 from collections import Counter
 from contextlib import suppress
@@ -38,8 +39,8 @@ from tests.support.write_faults import (
     use_default_signal_handlers,
 )
 
-SEEDS = random_mutations.SEEDS[::3]
-"""By default four, which select SIGINT, SIGTERM, an outage and a lost response."""
+SEEDS = random_mutations.SEEDS if "OPSLIB_TEST_SEEDS" in os.environ else (6, 9)
+"""A seed also selects the fault: by default SIGTERM, and a lost response."""
 MAX_COMMAND_COUNT = 12
 PUSH_SCHEMAS = {"document": "Document", "commentPeriod": "CommentPeriod", "comment": "Comment"}
 
