@@ -105,7 +105,8 @@ class _FindingSteps:
     force: bool
 
     def iterate_steps(self) -> Iterator[NextStep]:
-        if rejected := self._select_results(ApplyStatus.REJECTED):
+        # After a store failure such a write may have committed, and the first step retries it.
+        if self.is_finished and (rejected := self._select_results(ApplyStatus.REJECTED)):
             keys = format_list([result.key for result in rejected], at_most=MAX_INLINE_IDS)
             yield build_manual_step(
                 f"The mirror refused {_format_kinds(rejected)} ({keys}). findings.csv gives the "

@@ -160,7 +160,7 @@ class SyncRun:
             remaining = self.log.get_remaining(found)
             reason = remaining and remaining.unresolved_reason
             is_selected = found.kind is kind and found.has_record
-            if reason is ApplyStatus.REJECTED:
+            if reason is ApplyStatus.REJECTED and not found.is_applied:
                 name = "errors"
             elif self._is_written(found):
                 name = "written" if is_selected else "cascaded"

@@ -9,7 +9,7 @@ from typing import Any
 
 from azure.core.credentials import TokenCredential
 from azure.core.exceptions import AzureError, DecodeError
-from azure.cosmos import ContainerProxy, CosmosClient
+from azure.cosmos import ContainerProxy, CosmosClient, documents
 from tenacity import RetryCallState, Retrying, retry_if_exception
 lazy from azure.identity import DefaultAzureCredential
 
@@ -65,6 +65,8 @@ class CosmosConnection:
         self._partition_fields: dict[str, str] = {}
         key_or_credential = credential or _load_credential(settings)
         transport = HttpxTransport(settings.cosmos_endpoint)
+        policy = documents.ConnectionPolicy()  # the SDK reads retry_throttle_total=0 as unset
+        policy.RetryOptions = documents.RetryOptions(0)  # type: ignore[attr-defined]
         try:
             self._client = CosmosClient(
                 settings.cosmos_endpoint,
@@ -77,7 +79,7 @@ class CosmosConnection:
                 # The SDK's own waits cannot be interrupted, so `call_with_retry` does the waiting.
                 retry_connect=0,
                 retry_read=0,
-                retry_throttle_total=1,
+                connection_policy=policy,
             )
         except (AzureError, *_DECODE_ERRORS) as error:
             transport.close()

@@ -50,6 +50,8 @@ class RepushKindState:
     exclusions: dict[str, Exclusion] = field(default_factory=dict)
     results: dict[str, PushResult] = field(default_factory=dict)
     """By id, for each record that was sent."""
+    in_flight_ids: set[str] = field(default_factory=set)
+    """The records that were sent, and have no result."""
     names: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -59,6 +61,12 @@ class RepushKindState:
     @property
     def failures(self) -> dict[str, PushResult]:
         return {key: result for key, result in self.results.items() if result.error_message}
+
+    @property
+    def unconfirmed_ids(self) -> list[str]:
+        """The records that DEMI may have written, although it did not say so."""
+        transient_ids = (key for key, result in self.results.items() if result.is_transient)
+        return sorted({*self.in_flight_ids, *transient_ids})
 
     @property
     def overridable_ids(self) -> list[str]:

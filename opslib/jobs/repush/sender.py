@@ -4,7 +4,7 @@ import logging
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import batched, islice
 
 from opslib.common.clock import Clock
@@ -48,7 +48,6 @@ class PushSender:
     directory: RunDirectory
     clock: Clock
     progress: ProgressBar
-    _in_flight_ids: set[str] = field(default_factory=set)
     _failure_count: int = 0
 
     def send_queue(self, concurrency: int) -> None:
@@ -83,7 +82,7 @@ class PushSender:
                         logged_at = now
         finally:
             checkpoint.save_state(self.clock.now())
-            for record_id in sorted(self._in_flight_ids):
+            for record_id in sorted(self.state.in_flight_ids):
                 self._log_push(record_id, UNCONFIRMED)
 
     def _push_concurrently(self, worker_count: int) -> Generator[_Completion]:
@@ -132,7 +131,7 @@ class PushSender:
 
         def build_payload() -> Record:
             payload = self.repository.get_payload(push_kind, record_id)
-            self._in_flight_ids.add(record_id)
+            self.state.in_flight_ids.add(record_id)
             return payload
 
         try:
@@ -147,7 +146,7 @@ class PushSender:
             return
         self.state.results[record_id] = result
         self._log_push(record_id, result.status)
-        self._in_flight_ids.discard(record_id)
+        self.state.in_flight_ids.discard(record_id)
         self.checkpoint.mark_completed(record_id, has_failed=result.status == "failed")
         if result.error_message:
             self._failure_count += 1

@@ -9,7 +9,7 @@ import pandas as pd
 from opslib.eagle.mongo.push_payloads import ENRICHED_FIELDS
 from opslib.jobs.repush.selection import RepushFinding, RepushKindState
 from opslib.report.elements import CodeBlock, Metrics, Table, View, ViewElement
-from opslib.report.text import format_duration
+from opslib.report.text import format_duration, format_list
 from opslib.runs.tables import create_findings_frame
 
 _MAX_SUMMARY_IDS = 5
@@ -59,6 +59,8 @@ def describe_counters(
         f"{totals[c]:,} {text}" for c, text in _COUNTER_DESCRIPTIONS.items() if totals[c]
     ]:
         yield f"Not pushed: {'; '.join(clauses)}."
+    if keys := [key for state in states for key in state.unconfirmed_ids]:
+        yield f"Not confirmed as written: {format_list(keys, at_most=_MAX_SUMMARY_IDS)}."
     if totals["would-push"]:
         yield format_estimate(states, rate)
 

@@ -232,7 +232,9 @@ def _build_result(context: ComparisonContext, change: Change | None) -> RecordRe
         if expected_level is None or context.skip_reason is None:
             expected_level = get_widest_level(change.after)
     # Each row is judged alone: an owned row can leak beside a mirrored one that is public.
-    should_be_private = (expected_level is not None and expected_level < AccessLevel.PUBLIC) or any(
+    judged_rows = change.before if change and context.skip_reason is None else pair.rows
+    is_narrow = expected_level is not None and expected_level < AccessLevel.PUBLIC
+    should_be_private = (is_narrow and kind.is_any_public(judged_rows, now)) or any(
         kind.is_public(old_row, now) and not kind.is_public(row, now)
         for old_row, row in (change.row_pairs if change else ())
     )
