@@ -38,7 +38,7 @@ def test_demo_runs_from_built_wheel(tmp_path, monkeypatch):
     assert run_checked(python, "-c", "import opslib; print(opslib.__file__)").startswith(str(venv))
     reports = [Path(line.strip()) for line in output.splitlines() if line.endswith("report.html")]
     jobs = [report.parent.name.split("-")[1] for report in reports]
-    assert jobs == ["backfill", "reconcile", "repair", "repair", "reconcile"]
+    assert jobs == ["backfill", "reconcile", "repair", "repair", "reconcile", "takedown"]
     for job, report in zip(jobs, reports, strict=True):
         files = {path.name for path in report.parent.iterdir()}
         assert files >= {f"{job}.ipynb", "result.json", "findings.csv", "report.html"}

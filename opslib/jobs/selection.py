@@ -188,7 +188,9 @@ def _find_written_records(plan: Plan, context: RunContext) -> set[tuple[str, str
         rows = read_run_findings(run.directory) if run.directory.findings_file.exists() else []
         left, done = partition(lambda row: row.action.startswith("done:"), rows)
         written |= {(r.kind, r.id) for r in done} - {(r.kind, r.id) for r in left if r.action}
-    if plan.changes and all((change.kind.name, change.key) in written for change in plan.changes):
+    is_finished = runs and runs[0].result.status in FINISHED_STATUSES
+    keys = {(change.kind.name, change.key) for change in plan.changes}
+    if is_finished and keys and keys <= written:
         raise UsageError(f"Run {runs[0].name} applied this plan in full. Make a new plan.")
     return written
 

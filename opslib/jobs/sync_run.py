@@ -284,7 +284,10 @@ class SyncRun:
         return {
             result.resolution.key
             for result in self.log.list_remaining(kinds)
-            if _is_dropped(result) or (self.writer and result.action)
+            if _is_dropped(result)
+            or (self.writer and result.action)
+            # A run that skipped its stage would no longer report the leak.
+            or (result.is_leak and not result.action)
         }
 
     def _create_result_handler(self, kind: Kind) -> ApplyCallback:

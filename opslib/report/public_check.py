@@ -30,7 +30,9 @@ def build_public_check_view(check: PublicCheck | None) -> View:
             answer not in row.values() for answer in (PublicAnswer.SERVED, PublicAnswer.UNKNOWN)
         ]
     )
-    frame = pd.DataFrame(rows, columns=["kind", "id", *PublicRoute, "why unknown"]).fillna("")
+    frame = pd.DataFrame(
+        rows, columns=["kind", "id", *PublicRoute, "why unknown"], dtype=str
+    ).fillna("")
     return View(Table("What the public site answers", frame, describe_sample(check)))
 
 

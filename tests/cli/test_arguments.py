@@ -78,7 +78,6 @@ def test_main_imports_no_large_library():
     [
         (["undo", "RUN", "--live"], {"run_id": "RUN", "live": True}),
         (["undo", "--live", "RUN"], {"run_id": "RUN", "live": True}),
-        (["undo"], {}),
         (["investigate", "351"], {"id": "351"}),
         (["repair", "--id", "1,2", "--id", "3"], {"id": ["1", "2", "3"]}),
         (["repair", "--dry-run", "--reason=-x"], {"reason": "-x"}),

@@ -116,7 +116,7 @@ def test_failure_after_comparison_keeps_findings():
     ],
 )
 def test_command_with_unwritable_stream_has_documented_exit_code(command, expected_exit_code):
-    process = run_shell(f"opslib {command}")
+    process = run_shell(f"mkdir runs; opslib {command}")
 
     assert process.returncode == expected_exit_code
     assert "Traceback" not in process.stderr

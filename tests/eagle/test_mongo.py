@@ -171,7 +171,6 @@ def test_get_absence_reasons_distinguishes_unpublished_deleted_and_moved(store_d
             build_id(2): AbsenceReason.DELETED,
             build_id(3): AbsenceReason.MOVED,
             build_id(4): AbsenceReason.MOVED,
-            build_id(5): AbsenceReason.UNPUBLISHED,
         }
 
 

@@ -54,10 +54,11 @@ def assert_needs_plan(environment, job, **parameters):
     ("schema", "limit"), [("Document", 50), ("Comment", 50), ("CommentPeriod", 5)]
 )
 def test_hides_are_written_up_to_the_limit(environment, schema, limit):
-    for record_id in list_ids(environment, schema)[:limit]:
+    record_ids = list_ids(environment, schema)[:limit]
+    for record_id in record_ids:
         environment.eagle.delete_record(record_id)
 
-    assert Repair.run(live=True, hide_unpublished=True).result.exit_code == 0
+    assert Repair.run(live=True, hide_unpublished=True, id=record_ids).result.exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -136,15 +137,16 @@ def test_rerun_of_interrupted_collision_repair_needs_no_plan(environment):
     assert Repair.run(live=True).result.counts["comments"]["written"] == 88
 
 
-def test_children_of_hidden_notification_are_not_counted(environment):
+def test_children_of_hidden_notification_count_only_in_unscoped_run(environment):
     notification = list_ids(environment, "ProjectNotification")[0]
-    for record_id in list_ids(environment, "Document")[:60]:
-        environment.push_record(record_id, seconds_ago=600, project=notification)
     environment.eagle.update_record(notification, read=PRIVATE)
 
-    run = Repair.run(live=True, hide_unpublished=True)
+    unscoped = Repair.run(live=True, hide_unpublished=True)
+    scoped = Repair.run(live=True, hide_unpublished=True, project=notification)
 
-    assert (run.result.exit_code, run.result.counts["documents"]["written"] >= 60) == (0, True)
+    assert "The plan would take 88 comments from the public" in unscoped.result.verdict
+    assert (unscoped.result.exit_code, unscoped.result.write_count) == (3, 0)
+    assert (scoped.result.exit_code, scoped.result.counts["comments"]["written"]) == (0, 88)
 
 
 def test_moves_to_other_parents_over_the_limit_need_the_plan(environment):
@@ -190,7 +192,8 @@ def test_descendants_of_hidden_and_restored_parent_are_not_counted(environment):
     [period] = list_ids(environment, "CommentPeriod", project=notification)
     record = environment.eagle.get_record(period)
     environment.eagle.update_record(period, read=PRIVATE)
-    assert Repair.run(live=True, hide_unpublished=True).result.counts["comments"]["written"] == 88
+    hide = Repair.run(live=True, hide_unpublished=True, id=period)
+    assert hide.result.counts["comments"]["written"] == 88
 
     environment.eagle.put_record(record)
     assert Repair.run(live=True).result.counts["comments"]["written"] == 88

@@ -164,9 +164,9 @@ def crash_and_rerun(environment, job, parameters, crash_point, *, select_indexes
         (scenario, writes, crash_point)
         for scenario, writes, crash_points in [
             (prepare_backfill, 10, [*CRASH_POINTS, "response lost"]),
-            (prepare_repair, 18, ["after commit", "response lost"]),
-            (prepare_saved_plan, 18, ["after commit"]),
-            (prepare_targeted_hide, 9, ["after commit", "response lost"]),
+            (prepare_repair, 20, ["after commit", "response lost"]),
+            (prepare_saved_plan, 20, ["after commit"]),
+            (prepare_targeted_hide, 10, ["after commit", "response lost"]),
             (prepare_parent_change, 8, ["after commit", "response lost"]),
             (prepare_undo, 15, [*CRASH_POINTS, "response lost"]),
         ]

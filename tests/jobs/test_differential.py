@@ -259,8 +259,9 @@ def test_snapshot_agrees_with_mirror_and_source(mutator):
             assert read_frame(kind, snapshot="all.snapshot").equals(read_frame(kind))
     with open_snapshot_sandbox(Path("all.snapshot")) as sandbox, sandbox.patch_environment():
         actual = Repair.run(hide_unpublished=True)
+        actual_plan = read_plan(actual)  # the sandbox deletes its runs
     assert len(read_plan(expected)) >= 3
-    assert (get_results(actual), read_plan(actual)) == (get_results(expected), read_plan(expected))
+    assert (get_results(actual), actual_plan) == (get_results(expected), read_plan(expected))
 
 
 def test_project_snapshot_agrees_with_project_reconcile(mutator):
@@ -312,8 +313,14 @@ def test_mongodb_source_agrees_with_api_source(mutator, mongod, monkeypatch):
         if is_eagle_id(key) and not oracle.is_published(environment.eagle, key)
     }
     keys = {*get_results(api_run), *get_results(mongodb_run)} - unknown_keys
+    # Below an unpublished ancestor, only MongoDB marks a hide as the record's own.
+    gated_keys = set(api_run.findings.query("detail == 'an ancestor is unpublished or gone'")["id"])
     api_plan, mongodb_plan = (
-        {address: change for address, change in read_plan(run).items() if address[1] in keys}
+        {
+            address: change[0] if address[1] in gated_keys else change
+            for address, change in read_plan(run).items()
+            if address[1] in keys
+        }
         for run in (api_run, mongodb_run)
     )
     assert len(api_plan) >= 3

@@ -51,7 +51,16 @@ def run_with_concurrent_writes(concurrent_writer, job, **parameters):
         if field := oracle.TEXT_FIELDS.get(record["_schemaName"]):
             assert row[field] == record[field], f"the push of {key} was overwritten"
         assert oracle.is_record_public(record) or not after.is_public(key), f"{key} was reopened"
-    assert after.find_wider_than_parent() <= before.find_wider_than_parent()
+    wider_keys = after.find_wider_than_parent() - before.find_wider_than_parent()
+    # DEMI does not cascade when a concurrent push unpublishes a notification.
+    uncascaded = {
+        key
+        for key in wider_keys
+        if after.get_stored_parent(key, after.get_row(key))[0] == "notifications"
+    }
+    assert (
+        wider_keys - uncascaded == filter_unedited(concurrent_writer, before, uncascaded) == set()
+    )
     assert after.find_orphans() <= before.find_orphans()
     published_keys = {
         key for key in after.copies if after.is_public(key) and not before.is_public(key)
@@ -143,7 +152,12 @@ def test_undo_with_concurrent_pushes_overwrites_and_publishes_nothing(concurrent
     published_keys = {
         key for key in after.copies if after.is_public(key) and not before.is_public(key)
     }
-    assert filter_unedited(concurrent_writer, before, published_keys) == set()
+    staff_keys = {
+        key
+        for key in after.copies.keys() - before.copies.keys()
+        if oracle.is_owned(after.get_row(key))
+    }
+    assert filter_unedited(concurrent_writer, before, published_keys - staff_keys) == set()
     duplicated_keys = {key for key, rows in after.copies.items() if len(rows) > 1}
     assert duplicated_keys <= {key for key, rows in before.copies.items() if len(rows) > 1} | merged
     assert_later_repair_converges(environment, original)

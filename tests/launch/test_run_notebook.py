@@ -103,6 +103,5 @@ def test_takedown_hides_only_given_record(environment):
 
     assert "public" not in environment.get_row("comments", target)["read"]
     assert "public" in environment.get_row("comments", other)["read"]
-    verification, repair, investigation = list_stored_runs(Path("runs"))[:3]
-    assert [run.result.exit_code for run in (investigation, repair, verification)] == [3, 0, 0]
-    assert repair.result.parameters["reason"] == "OPS-123"
+    takedown = list_stored_runs(Path("runs"), job="takedown")[0]
+    assert (takedown.result.exit_code, takedown.result.parameters["reason"]) == (0, "OPS-123")

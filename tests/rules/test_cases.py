@@ -133,7 +133,7 @@ def test_is_accepted_acl_runbook_child_is_accepted(case):
     parent = build_parent_entry(PARENT_KINDS[inputs["parentKind"]], parent_row)
     record = {"read": inputs["eagleRead"], "isDeleted": inputs["isDeleted"]}
     for kind in [COMMENTS] if parent.kind is PERIODS else [DOCUMENTS, PERIODS]:
-        parent_acl = parent.get_acl_for(kind)
+        parent_acl = parent.get_pushed_acl_for(kind)
         assert legacy.compute_legacy_acl(kind, record, parent_acl) == case["expected"]
         assert is_accepted_acl(kind, case["expected"], record, parent_acl)
 

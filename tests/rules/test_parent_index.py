@@ -80,13 +80,12 @@ def test_resolve_parent_compliance_level_without_seal_uses_eagle_acl():
     ]
 
 
-def test_get_acl_for_notification_limits_only_updates():
+def test_get_acl_for_private_notification_limits_all_but_documents():
     parent = build_index(notifications=[NOTIFICATION]).resolve_parent(UPDATES, CHILD).parent
-    assert [parent.get_acl_for(kind) for kind in (UPDATES, PERIODS, DOCUMENTS)] == [
-        ["staff"],
-        None,
-        None,
-    ]
+    kinds = (UPDATES, PERIODS, DOCUMENTS)
+
+    assert list(map(parent.get_acl_for, kinds)) == [["staff"], ["staff"], None]
+    assert list(map(parent.get_pushed_acl_for, kinds)) == [["staff"], None, None]
 
 
 def test_resolve_parent_two_track_projects_keep_stored_parent():

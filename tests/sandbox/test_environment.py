@@ -28,12 +28,12 @@ def test_open_sandbox_owned_rows_are_held_and_never_written():
     assert get_drift(run) == set()
     assert held_kinds == [
         *["commentPeriods"] * 3,
-        "comments",
-        *["documents"] * 2,
-        "notifications",
-        "organizations",
+        *["comments"] * 2,
+        *["documents"] * 3,
+        *["notifications"] * 2,
+        *["organizations"] * 2,
         *["projects"] * 3,
-        "updates",
+        *["updates"] * 2,
     ]
 
 

@@ -26,7 +26,6 @@ from opslib.model.values import ABSENT
 from opslib.rules.mappings import ADDED_FIELDS
 from opslib.rules.masking import build_comparison_diffs
 from opslib.rules.parents import ParentIndex
-from opslib.sync import compare
 from opslib.sync.compare.comparator import Comparator
 from tests.rules.builders import ID, NOW, NOW_TEXT, PARENT_ID, PUBLIC, build_test_row
 from tests.rules.cases import parametrize_current_cases
@@ -761,7 +760,9 @@ def test_compare_pair_early_exit_equals_full_comparison(
     )
     comparison = compare_rows(kind, record, rows, index=index)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compare, "_is_public_as_expected", lambda *arguments: False)
+        patch.setattr(
+            "opslib.sync.compare.comparator._is_public_as_expected", lambda *arguments: False
+        )
         assert compare_rows(kind, record, rows, index=index) == comparison
     if comparison.change and kind.parents and not is_published:
         assert comparison.result.action is not Action.WIDEN

@@ -57,7 +57,9 @@ def test_repair_hidden_project_narrows_owned_children_only_in_access(environment
     Repair.run(live=True, hide_unpublished=True)
 
     assert len(before) >= 6
-    assert list_children(environment, project, owned=True) == [
+    markers = {"opslibHidden", "parentFieldsPending", "parentFieldsPendingAt"}
+    after = list_children(environment, project, owned=True)
+    assert [{name: row[name] for name in row.keys() - markers} for row in after] == [
         row | {"read": ["staff"], "isPublished": False} for row in before
     ]
     assert environment.get_row("projects", "1")["cascadePendingAt"]

@@ -54,11 +54,8 @@ EXPECTATIONS = {
         (0,): _PRIVATE_RESTAMP,
         (2,): _PUBLIC_RESTAMP,
     },
-    # Full-text search does not find a public document whose chunks are not public.
-    "push_does_not_repair_chunks_after_direct_widen": {
-        (0,): {"document1": _HIDE},
-        (1, 2): _PUBLIC_RESTAMP,
-    },
+    # No job reads the chunks of a document without the flag, so steps 1 and 2 have no finding.
+    "push_does_not_repair_chunks_after_direct_widen": {(0,): {"document1": _HIDE}},
     "staff_edit_unpublish_republish_project": {(1, 2): _PRIVATE_RESTAMP, (3, 4): _PUBLIC_RESTAMP},
     "staff_edit_unpublish_republish_notification": {(1, 2): _NOTIFICATION_LEAKS},
     "staff_edit_unpublish_republish_comment": {(5,): {"comment1": (LEAK, UNCHANGED)}},
@@ -119,6 +116,7 @@ NOUNS = {
 }
 PASSIVE_FINDINGS = ("held", "hidden", "trackOnly", "unresolvedParent")
 REPAIRABLE_FIELDS = {
+    "opslibHidden",
     "read",
     "isPublished",
     "ownRead",

@@ -132,7 +132,9 @@ def _compare_project_text(context: ComparisonContext, record: Record, stored: Ro
     current_values = {
         field: record.get(field)
         for field in ("name", "description")
-        if stored.get(field) and stored[field] == raw_record.get(field) != record.get(field)
+        if field in record
+        and stored.get(field)
+        and stored[field] == raw_record.get(field) != record.get(field)
     }
     if current_values and not context.find_outdated_reason(record, stored):
         context.findings[Finding.STALE] = StaleFields(tuple(current_values))

@@ -21,7 +21,7 @@ from opslib.model.finding_details import (
     StaleFields,
 )
 from opslib.model.findings import AbsenceReason, Finding
-from opslib.model.kinds import COMMENTS, DOCUMENTS, UPDATES
+from opslib.model.kinds import COMMENTS, DOCUMENTS, PROJECTS, UPDATES
 from opslib.model.parents import ParentEntry, PublicationStatus
 from opslib.model.rows import (
     PENDING,
@@ -46,6 +46,7 @@ from opslib.rules.takedowns import (
     cap_row_access,
     hide_row,
     is_hidden_by_opslib,
+    remove_hide_marker,
     unhide_row,
     was_hidden_with_ancestor,
 )
@@ -118,16 +119,19 @@ def _restore_with_ancestor(context: ComparisonContext, stored: Row) -> Row:
         return stored
     if not is_owned and was_hidden_with_ancestor(row) and is_hidden_by_opslib(row, parent_acl):
         row = unhide_row(kind, row, PUBLIC_ACL)
-    elif kind.staff_can_take_down and not is_owned:
-        return stored
+    elif not is_owned and (kind.staff_can_take_down or parent.kind is PROJECTS):
+        return stored  # DEMI's own cascade restores what is only capped by a project
     acl = compute_cascade_acl(kind, row, parent_acl)
     if "public" not in acl or (not is_owned and len(context.copies) > 1):
         return stored
     if not (is_owned or context.pair.source_queried):
         context.needs_record = True  # the source may know that the record itself is private
         return stored
+    if is_owned and not (was_hidden_with_ancestor(stored) or context.policy.allow_widen):
+        context.record_possible_takedown(stored, acl)
+        return stored
     context.record_access_mismatch(stored, acl)
-    row = replace_acl(row, acl)
+    row = replace_acl(remove_hide_marker(row), acl)
     return claim_notification(row, context.now) if kind is UPDATES else row
 
 
@@ -186,13 +190,19 @@ def compare_owned_rows(context: ComparisonContext) -> list[tuple[Row, Row]]:
         )
         if row is stored:
             row = _restore_with_ancestor(context, stored)
+        elif "public" in coerce_list(stored.get("read")):
+            row = add_hide_marker(row, with_ancestor=True)
         if is_pending := stored.get(PENDING) is True:
             context.findings[Finding.PENDING] = None
         if is_pending or row is not stored:
             changes.append((stored, row))
         if context.stored is None and context.kind.is_public(row, context.now):
             _find_owned_leak(context, stored)
-    if context.owned_rows and context.stored is None and not context.skip_reason:
+    if (
+        context.owned_rows
+        and context.stored is None
+        and context.skip_reason is not SkipReason.OWNED
+    ):
         owner = context.owned_rows[0].get("sourceSystem")
         context.findings[Finding.HELD] = ExternalOwner(str(owner) if owner else None)
     return changes

@@ -139,7 +139,11 @@ def test_healthy_environment_passes_and_is_not_modified(sandbox):
         [],
         [],
     )
-    assert run.result.counts == {k.name: {"tested": 3, "agree": 3, "differ": 0} for k in pushable}
+    expected_counts = {k.name: 3 for k in pushable} | {"notifications": 2}  # DEMI owns the third
+    assert run.result.counts == {
+        name: {"tested": count, "agree": count, "differ": 0}
+        for name, count in expected_counts.items()
+    }
     assert run.checks["Document"].detail == "300 published"
     assert "200;w=60" in run.checks[Check.RATE_LIMIT].detail
     assert list_checks(run, "skipped") == [Check.MONGODB]
@@ -309,7 +313,8 @@ def test_forbidden_mirror_is_reported_and_eagle_is_checked(mirror):
     assert "data role" in run.checks["projects"].detail
 
 
-def test_sample_reads_bounded_rows_and_writes_none(mirror, cosmos_server):
+def test_sample_reads_bounded_rows_and_writes_none(mirror, cosmos_server, monkeypatch):
+    monkeypatch.delenv("DEMI_PUBLIC_BASE")
     row = {"projectId": "1", "sourceSystem": "eagle", "read": PUBLIC}
     row["eaglePushedAt"] = time.time() * 1000
     load_rows(mirror.store, (("documents", {"id": str(n), **row}) for n in range(3000)))

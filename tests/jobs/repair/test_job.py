@@ -56,7 +56,7 @@ def test_dry_run_plans_the_live_writes_with_visibility_changes_first(environment
     assert environment.take_snapshot() == before
     assert dry_run.result.exit_code == 0
     assert get_commands(dry_run) == [f"opslib repair --plan {dry_run.result.run} --live"]
-    assert list(plan["visibility"]) == ["stops being public", *["becomes public"] * 94, ""]
+    assert list(plan["visibility"]) == [*["becomes public"] * 94, "stops being public", ""]
 
     Repair.run(live=True, hide_unpublished=True)
     after = environment.take_snapshot()
@@ -247,6 +247,7 @@ class TestDocuments:
         assert run.result.exit_code == 3
         assert get_commands(run) == [
             f"opslib repair --id {document} --allow-widen",
+            f"opslib takedown {document}",
         ]
 
         Repair.run(live=True, only="documents", allow_widen=True)
@@ -301,7 +302,8 @@ class TestLeaks:
             get_commands(run)[0] == f"opslib repair --from-run {run.result.run} --hide-unpublished"
         )
 
-        assert Repair.run(live=True, hide_unpublished=True).result.exit_code == 0
+        plan = Repair.run(hide_unpublished=True).result.run
+        assert Repair.run(plan=plan, live=True).result.exit_code == 0
         assert environment.get_row(container, deleted_id)["read"] == ["staff"]
         assert environment.take_snapshot().keys() == before.keys()
         assert_converged(environment, hide_unpublished=True)
@@ -379,6 +381,7 @@ class TestProjects:
         assert environment.get_row("projects", project["id"])["read"] == ["staff"]
         assert get_commands(run) == [
             f"opslib repush --kind project --ids-file {ids} --allow-widen",
+            f"opslib takedown {project['eagleId']}",
         ]
         assert ids.read_text() == f"{project['eagleId']}\n"
 

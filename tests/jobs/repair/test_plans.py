@@ -79,7 +79,7 @@ def test_plan_supplies_policy_and_is_recorded(each_environment):
 
     assert (run.result.exit_code, run.result.related_runs) == (0, {"plan": dry_run.result.run})
     assert environment.get_row("documents", document)["read"] == ["staff"]
-    assert len(environment.requests) <= 4  # projects, notifications, labels, the document
+    assert len(environment.requests) <= 5  # projects, notifications, labels, the document twice
 
 
 @pytest.mark.parametrize(

@@ -149,5 +149,5 @@ def test_payload_timestamp_is_server_time_before_read(epic):
         epic.database.command("profile", 2)
         pushed_at = repository.get_payload("comment", make_id(1))["pushedAt"]
         epic.database.command("profile", 0)
-    (read,) = epic.database["system.profile"].find({"command.find": "epic"})
+    read = epic.database["system.profile"].find_one({"command.filter._id": {"$exists": True}})
     assert round(before) <= pushed_at <= round(read["ts"].timestamp() * 1000)

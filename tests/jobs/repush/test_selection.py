@@ -122,8 +122,8 @@ def test_from_run_with_unusable_run_exits_2(
     [
         ({"kind": "projectNotification", "since": "2026-01-01"}, "remove --since"),
         ({"kind": "recentActivity"}, "--allow-email"),
-        ({"kind": "project"}, "undo a staff takedown.*--allow-widen"),
-        ({"kind": "document"}, "undo a staff takedown.*--allow-widen"),
+        ({"kind": "project"}, "undo what staff did.*--allow-widen"),
+        ({"kind": "document"}, "undo what staff did.*--allow-widen"),
         ({"kind": "lists"}, "unknown"),
         ({"kind": ""}, "empty"),
         ({"ids_file": " "}, "blank"),
@@ -202,7 +202,7 @@ def test_from_run_with_altered_ids_file_exits_2(epic, gateway, run_repush):
 @pytest.mark.parametrize("kind", ["commentPeriod", "commentPeriods", "COMMENTPERIODS"])
 def test_kind_accepts_either_spelling(kind, epic, gateway, run_repush):
     epic.insert_one(build_record("CommentPeriod", 1))
-    assert run_repush(kind=kind).result.counts["commentPeriod"]["accepted"] == 1
+    assert run_repush(kind=kind, allow_widen=True).result.counts["commentPeriod"]["accepted"] == 1
 
 
 def test_repush_from_restored_copy_exits_2_until_forced(epic, gateway, run_repush):

@@ -130,7 +130,9 @@ def test_undo_writes_children_first_and_is_idempotent(environment):
     )
     for document in environment.list_published("Document")[:2]:
         environment.remove_row("documents", document["_id"])
-    original, run_id, order = environment.take_snapshot(), run_repair(), []
+        environment.eagle.delete_record(document["_id"])
+    environment.eagle.update_record(environment.get_document()["_id"], sortOrder=7)
+    original, run_id, order = get_content(environment), run_repair(), []
 
     run_undo(
         run_id,
@@ -139,9 +141,9 @@ def test_undo_writes_children_first_and_is_idempotent(environment):
     second_run = run_undo(run_id)
 
     assert order == ["comments", "commentPeriods", "documents", "notifications"]
-    assert environment.take_snapshot() == original
+    assert get_content(environment) == original
     assert (
-        second_run.result.verdict == "Nothing to undo. The mirror stores 7 rows as before the run."
+        second_run.result.verdict == "Nothing to undo. The mirror stores 6 rows as before the run."
     )
     assert second_run.result.exit_code == 0
 
@@ -280,7 +282,7 @@ def test_undo_of_merge_restores_both_copies(environment):
     assert get_content(environment) == original
 
 
-def test_undo_skips_created_document_with_chunks(environment):
+def test_undo_hides_created_document_and_its_chunks_once(environment):
     document = get_last_id(environment, "Document")
     environment.remove_row("documents", document)
     run_id = run_repair()
@@ -288,7 +290,11 @@ def test_undo_skips_created_document_with_chunks(environment):
         "chunks", *build_chunk_rows(DOCUMENTS, environment.get_row("documents", document), 1)
     )
 
-    assert_skipped(environment, run_id, {document: Reason.HAS_CHILDREN})
+    runs = [run_undo(run_id), run_undo(run_id)]
+
+    [chunk] = environment.list_rows("chunks", documentId=document)
+    assert (chunk["read"], environment.get_row("documents", document)["read"]) == (["staff"],) * 2
+    assert [list(run.findings["action"]) for run in runs] == [["done: hide"], []]
 
 
 def test_pushed_comment_skips_siblings_period_and_notification(environment):
