@@ -92,7 +92,7 @@ def test_repush_with_takedown_during_run_excludes_record(epic, store_row, gatewa
 
 
 def test_repush_of_period_under_unpublished_notification_excludes_it(
-    epic, gateway, mirror, run_repush
+    epic, gateway, store_row, run_repush
 ):
     hidden, published = ObjectId(make_id(8)), ObjectId(make_id(9))
     epic.insert_many(
