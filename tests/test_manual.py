@@ -60,6 +60,7 @@ def iterate_commands(page):
 def test_page_commands_exit_with_stated_codes(page, monkeypatch):
     directories = (Path(sys.executable).parent, find_program("mongod").parent, os.environ["PATH"])
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, directories)))
+    monkeypatch.setattr("getpass.getpass", lambda prompt: "Commenter 15")
     is_cutover = page.stem == "cutover"
     with open_sandbox(seeded=[PROJECTS] if is_cutover else KINDS.values()) as sandbox:
         if not is_cutover:
@@ -83,6 +84,13 @@ def test_page_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES[2:], ids=lambda page: page.stem)
+def test_page_source_paths_exist(page):
+    paths = re.findall(r"`((?:\w+/)+\w+\.py)`", page.read_text("utf-8"))
+    roots = (ROOT, ROOT / "opslib", ROOT / "tests")
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
 def test_readme_lists_every_page():
