@@ -35,7 +35,7 @@ def read_both_sides(*, comments):
     record_count = sum(
         1
         for name in (*SCHEMAS, *["Comment"] * comments)
-        for _ in collection.find({"_schemaName": name})
+        for _ in collection.find({"_schemaName": name}, collation={"locale": "en", "strength": 2})
     )
     print(f"{row_count} rows, {record_count} records")
 

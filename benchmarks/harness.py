@@ -75,6 +75,8 @@ def measure_scenario(scenario, workload, *, python=None):
         # No inherited setting may point a job at a real system.
         env = {name: value for name, value in os.environ.items() if not is_setting(name)}
         env |= mirror_env | source_env | {"PYTHONPATH": "" if python else str(ROOT)}
+        env |= {"XDG_STATE_HOME": str(directory / "state")}
+        env["PATH"] = f"{Path(python or sys.executable).parent}{os.pathsep}{env['PATH']}"
 
         def expand_commands(commands):
             for arguments in commands:
@@ -123,7 +125,7 @@ def _start_mongodb(stack, workload, records):
     server_uri = stack.enter_context(run_mongod())
     documents = map(convert_to_bson, records)
     uri, collection = stack.enter_context(create_scratch_collection(server_uri, documents))
-    collection.create_index("_schemaName")  # eagle-api's models declare it
+    collection.create_index("_schemaName", collation={"locale": "en", "strength": 2})
 
     def get_stats():
         status = collection.database.command("serverStatus")
@@ -154,6 +156,7 @@ def _select_ids(records):
 
     return {
         "notification": get_first_notification(records),
+        "document": next(r["_id"] for r in records if r["_schemaName"] == "Document"),
         "largest_period": get_largest_parent("Comment", "period"),
         "largest_project": get_largest_parent("Document", "project"),
     }

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.harness import Scenario, Workload
+from benchmarks.harness import ROOT, Scenario, Workload
 from benchmarks.mirror import (
     build_all_stale,
     build_in_sync,
@@ -32,6 +32,16 @@ def call_cli(arguments):
     return ["-m", "opslib", *arguments.split()]
 
 
+def call_floor(arguments):
+    return ["-m", "benchmarks.floor", *arguments.split()]
+
+
+def call_notebook(job, *parameters):
+    """Plain papermill on a copy of the job's notebook."""
+    options = [text for pair in parameters for text in ("-p", *pair)]
+    return ["-m", "papermill", str(ROOT / "notebooks" / f"{job}.ipynb"), "out.ipynb", *options]
+
+
 def call_python(expression):
     return ["-c", f"import opslib; exit(opslib.{expression}.result.exit_code)"]
 
@@ -39,6 +49,7 @@ def call_python(expression):
 build_100_stale = partial(build_some_stale, stale_count=100)
 build_50000_stale = partial(build_some_stale, stale_count=50_000)
 
+PAPERMILL = call_floor("papermill")
 BACKFILL = call_cli("backfill --live")
 RECONCILE = call_cli("reconcile --comments")
 APPLY_PLAN = call_cli("repair --plan {run} --live")
@@ -73,6 +84,21 @@ SCENARIOS = {
     "baseline-repair": Scenario(
         build_with_id_collision,
         [call_baseline("documents"), call_baseline("backfill commentPeriods,comments")],
+    ),
+    "floor": Scenario(build_in_sync, [call_floor("--comments"), PAPERMILL], source="mongodb"),
+    "floor-nightly": Scenario(build_in_sync, [call_floor(""), PAPERMILL], source="mongodb"),
+    "floor-papermill": Scenario(build_in_sync, [PAPERMILL], source="mongodb"),
+    "reconcile-comments-python": Scenario(
+        build_in_sync, [call_python("Reconcile.run(comments=True)")], source="mongodb"
+    ),
+    "reconcile-comments-notebook": Scenario(
+        build_in_sync, [call_notebook("reconcile", ("comments", "True"))], source="mongodb"
+    ),
+    "investigate-document": Scenario(
+        build_in_sync, [call_cli("investigate {document}")], source="mongodb"
+    ),
+    "takedown-document": Scenario(
+        build_in_sync, [call_cli("takedown {document} --ticket 1 --live")], source="mongodb"
     ),
     "backfill-first": Scenario(build_projects_only, [BACKFILL]),
     "backfill-first-python": Scenario(
@@ -115,6 +141,7 @@ SCENARIOS |= {f"{name}-mongodb": replace(SCENARIOS[name], source="mongodb") for 
 _MAIN = ["backfill-first", "backfill-unchanged", "reconcile", "reconcile-comments", "repair"]
 _COMPARED = [
     *_MAIN,
+    *("floor", "floor-nightly", "floor-papermill", "investigate-document", "takedown-document"),
     *("repair-scattered", "repair-scattered-by-scan", "snapshot", "snapshot-sandbox"),
     *(f"{name}-mongodb" for name in _MONGODB),
     *(f"baseline-{name}" for name in _MAIN),
@@ -129,7 +156,7 @@ DEFAULT_SCENARIOS = {
     "skewed": [
         name
         for name in SCENARIOS
-        if not name.startswith(("baseline-", "snapshot", "repair-scattered"))
+        if not name.startswith(("baseline-", "floor", "snapshot", "repair-scattered"))
     ],
     "onefold": _GROWTH,
     "tenfold": _GROWTH,

@@ -16,6 +16,10 @@ def get_cpu_seconds(result):
     return result["cpuSeconds"]
 
 
+def get_mongod_cpu_seconds(result):
+    return round(result["eagle"]["cpuSeconds"], 2)
+
+
 def count_eagle_requests(result):
     return result["eagle"]["requests"]
 
@@ -43,16 +47,22 @@ COMPARISONS = (
     ("reconcile", "baseline-reconcile", count_eagle_requests, 1),
     ("reconcile", "baseline-reconcile", count_cosmos_requests, 5),
     ("repair", "baseline-repair", get_seconds, 100),
-    ("reconcile-comments-mongodb", "baseline-reconcile-comments", get_seconds, 40),
-    ("reconcile-mongodb", "baseline-reconcile", get_seconds, 20),
-    ("reconcile-comments", "previous-reconcile-comments", get_cpu_seconds, 2),
-    ("reconcile-drifted", "previous-reconcile-drifted", get_cpu_seconds, 2),
+    ("reconcile-comments-mongodb", "baseline-reconcile-comments", get_seconds, 60),
+    ("reconcile-mongodb", "baseline-reconcile", get_seconds, 30),
+    ("floor", "reconcile-comments-mongodb", get_seconds, 1.4),
+    ("floor-nightly", "reconcile-mongodb", get_mongod_cpu_seconds, 3),
+    ("floor-papermill", "investigate-document", get_seconds, 1.3),
+    ("floor-papermill", "takedown-document", get_seconds, 1.3),
+    ("reconcile-comments-mongodb", "reconcile-drifted-mongodb", get_cpu_seconds, 2.5),
     ("repair-scattered", "repair-scattered-by-scan", get_seconds, 20),
     ("snapshot", "reconcile-comments", get_seconds, 0.5),
     ("snapshot-mongodb", "reconcile-comments-mongodb", get_seconds, 0.5),
     ("snapshot-sandbox", "reconcile-comments-mongodb", get_seconds, 0.5),
 )
-"""A scenario, its reference, the metric, and the target for the reference's value over its own."""
+"""A scenario, its reference, the metric, and the target for the reference's value over its own.
+
+Where the scenario is a floor or a clean run, the target is a maximum.
+"""
 
 
 def format_comparisons(results):

@@ -123,6 +123,17 @@ def test_decode_response_accepts_200_levels_and_refuses_201():
         decode_response(b"[" + body + b"]")
 
 
+@given(st.text('[]{}"\\ a'))
+def test_decode_response_brackets_in_text_are_no_nesting(text):
+    value = {text: [text * 300]}
+    for _ in range(198):
+        value = [text, value]
+
+    assert decode_response(json.dumps(value).encode()) == value
+    with pytest.raises(LimitError):
+        decode_response(json.dumps([value]).encode())
+
+
 @given(st.dictionaries(st.text(st.characters()), st.text(st.characters(max_codepoint=0xDBFF))))
 def test_json_codec_round_trips_text_with_unpaired_surrogates(value):
     value["\ud83c"] = "\\\ud83c"

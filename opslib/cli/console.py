@@ -13,7 +13,7 @@ from opslib.runs.directory import RunDirectory
 from opslib.runs.listing import FINISHED_STATUSES
 from opslib.runs.manifest import get_manifest_digest
 from opslib.runs.result import Result
-lazy from opslib.report.text import format_explanation
+lazy from opslib.report.text import format_explanation, format_undo_command
 
 # The operators' remote shell shows 4 KB, log lines included.
 _MAX_BYTES = 2600
@@ -96,7 +96,7 @@ def format_summary(directory: RunDirectory, result: Result | None = None) -> str
     digest = get_manifest_digest(directory)
     footer = [f"Manifest SHA-256: {digest}"] if digest else []
     if result.status in FINISHED_STATUSES and directory.journal_file.exists():
-        footer.insert(0, f"If this run was a mistake: opslib undo {directory.path.name}")
+        footer.insert(0, f"If this run was a mistake: {format_undo_command(result)}")
     lines = [message, *causes, *next_steps, *result.summary[:1], *summary_lines, *footer]
     return sanitize_text("\n".join([*lines, str(directory.path)]))
 

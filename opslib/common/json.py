@@ -11,6 +11,9 @@ import orjson
 from opslib.common.limits import MAX_JSON_DEPTH
 from opslib.errors import LimitError
 
+_BRACKET_TABLE = bytes.maketrans(b"{}", b"[]")
+_OTHER_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
+
 
 def decode_json(data: bytes | str) -> Any:
     """Raises ValueError if `data` is not JSON, and LimitError if it is too deep to parse."""
@@ -26,15 +29,12 @@ def decode_json(data: bytes | str) -> Any:
 def decode_response(body: bytes) -> Any:
     """Like `decode_json`, and raises LimitError above MAX_JSON_DEPTH levels of nesting."""
     value = decode_json(body)
-    containers = [value] if isinstance(value, dict | list) else []
+    # Methods of bytes measure the depth several times faster than a walk over `value`.
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(_BRACKET_TABLE, _OTHER_BYTES).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])  # those outside strings
     for _ in range(MAX_JSON_DEPTH):
-        containers = [
-            child
-            for container in containers
-            for child in (container.values() if type(container) is dict else container)
-            if type(child) in _CONTAINER_TYPES
-        ]
-        if not containers:
+        if not (brackets := brackets.replace(b"[]", b"")):
             return value
     raise _build_depth_error()
 
@@ -49,9 +49,6 @@ def encode_json(value: Any, *, sort_keys: bool = False) -> bytes:
             finite_value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys
         )
         return text.encode(errors="backslashreplace")
-
-
-_CONTAINER_TYPES = frozenset({dict, list})
 
 
 def _reject_constant(name: str) -> None:

@@ -56,12 +56,12 @@ def sanitize_text(text: str) -> str:
 
 def replace_control_characters(text: str) -> str:
     """Return `text` with a space for each lone surrogate, and each control but tab and newline."""
-    return _CONTROL_CHARACTERS.sub(" ", text)
+    return text if text.isprintable() else _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def redact_secrets(text: str) -> str:
     """Return `text` without URL credentials, and without any secret from the environment."""
-    text = _USERINFO.sub("", text)
+    text = _USERINFO.sub("", text) if "@" in text else text
     secrets = _cached_secrets.get()
     for secret in _list_secrets() if secrets is None else secrets:
         text = text.replace(secret, REDACTED)

@@ -202,7 +202,7 @@ class BackfillParameters(WriteParameters):
     since: Since | None = None
     """Skip records last changed before this date or time."""
     state: FilePath | None = None
-    """The checkpoint file. Default: ./seed-public-reads.state.json."""
+    """The checkpoint file. Default: OPSLIB_BACKFILL_STATE, or ./seed-public-reads.state.json."""
     summary: FilePath | None = None
     """Write each stage's counters to this JSON file, however the run ends."""
     force: bool = False
@@ -230,7 +230,7 @@ class RepairParameters(SelectionParameters, WriteParameters):
     hide_unpublished: bool = False
     """Narrow to staff what Eagle no longer publishes but DEMI still shows."""
     allow_widen: bool = False
-    """Widen documents that look like a staff takedown."""
+    """Widen rows that look like a staff takedown."""
     force: bool = False
     """Continue although the source and the mirror seem to be different environments."""
 

@@ -22,6 +22,7 @@ from opslib.report.text import (
     format_duration,
     format_mode,
     format_status,
+    format_undo_command,
     get_status_style,
     list_related_runs,
 )
@@ -94,6 +95,7 @@ def write_report(
         log_line_count=len(log_lines),
         file_names=sorted(file.name for file in files - {path, directory.journal_file}),
         has_journal=directory.journal_file in files,
+        undo_command=format_undo_command(result),
     )
     write_atomically(path, page)
 

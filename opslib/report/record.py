@@ -37,7 +37,8 @@ def finalize_record(
         has_parent = "notebook" in result.related_runs and not is_orphaned()
         # Only an operator runs an investigation, and a mistyped id is no news for the team.
         is_typo = result.job == "investigate" and result.exit_code == UsageError.exit_code
-        if alert and result.status != "clean" and not (has_parent or is_typo):
+        is_preview = result.is_dry_run and result.job == "takedown" and result.status == "attention"
+        if alert and result.status != "clean" and not (has_parent or is_typo or is_preview):
             send_alert(format_alert(result))
 
 

@@ -344,3 +344,8 @@ def format_name(name: str) -> str:
     """Return `name` truncated and on one line, so that it cannot imitate a line of output."""
     name = " ".join(name.split())
     return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"
+
+
+def format_undo_command(result: Result) -> str:
+    """Releasing a takedown's hold always widens."""
+    return f"opslib undo {result.run}{' --allow-widen' * (result.job == 'takedown')}"

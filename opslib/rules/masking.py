@@ -66,7 +66,7 @@ _SHORT_FIELDS = frozenset(
 """The allow-list of titles, labels, ids and dates: shown on both sides."""
 _FILE_FIELDS = ("s3Key", "uploadSha256")
 """The fields that identify a document's file."""
-
+_WORD = re.compile(r"\w+")
 
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -224,7 +224,7 @@ def has_removed_text(stored: Row, row: Row, stale_fields: Iterable[str]) -> bool
 
 
 def _split_words(value: object) -> set[str]:
-    return {word for text in iterate_strings(value) for word in re.findall(r"\w+", text.casefold())}
+    return set(_WORD.findall(" ".join(iterate_strings(value)).casefold()))
 
 
 def iterate_strings(value: object) -> Iterator[str]:

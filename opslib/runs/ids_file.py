@@ -42,7 +42,7 @@ class _Line(NamedTuple):
 
 
 def write_ids(path: Path, ids: Iterable[str]) -> None:
-    write_atomically(path, "".join(f"{sanitize_text(record_id)}\n" for record_id in sorted(ids)))
+    write_atomically(path, sanitize_text("".join(f"{record_id}\n" for record_id in sorted(ids))))
 
 
 def read_ids(path: Path, kind: Kind | None) -> list[str]:

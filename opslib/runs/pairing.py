@@ -66,7 +66,7 @@ def check_pairing(
     if live and not force:
         raise UsageError(
             f"{conflict} Nothing was written. Check the environment variables. If the source has "
-            "moved, repeat the live run with --force."
+            "moved, --force on a live backfill, repair or repush pairs it anew."
         )
     return "" if live else conflict
 

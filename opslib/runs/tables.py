@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from pathlib import Path
+from sys import intern
 from typing import NamedTuple
 
 lazy import pandas as pd
@@ -131,7 +132,9 @@ def iterate_findings(
     for row in iterate_csv(path, _REQUIRED_COLUMNS, record_ids=record_ids):
         # The files of opslib 0.1.0 have only the first seven columns.
         is_leak = row["is_leak"] == "true" if "is_leak" in row else row["finding"] == Finding.LEAK
-        yield FindingRow(**{name: row.get(name, "") for name in _TEXT_COLUMNS}, is_leak=is_leak)
+        # Most cells repeat, so sharing them halves the memory of a long file.
+        cells = {name: intern(row.get(name, "")) for name in _TEXT_COLUMNS}
+        yield FindingRow(**cells, is_leak=is_leak)
 
 
 def read_findings(path: Path) -> pd.DataFrame:

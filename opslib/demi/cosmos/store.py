@@ -9,6 +9,7 @@ from azure.core.exceptions import AzureError
 from more_itertools import chunked, unique_everseen
 
 from opslib.common.clock import Clock
+from opslib.common.concurrency import prefetch_items
 from opslib.common.limits import MAX_STALLED_PAGES, check_record_count
 from opslib.demi.cosmos.batches import MAX_BUDGET_SHARE, BatchWriter
 from opslib.demi.cosmos.connection import CosmosConnection
@@ -123,9 +124,8 @@ class CosmosStore:
             pages = self._query_pages(container, select, where)
             duplicate_count = 0
             # After a failure the SDK's pager keeps its position, so only that page is retried.
-            while (
-                page := self._read_with_retry(container, partial(next, pages, None))
-            ) is not None:
+            read_page = partial(self._read_with_retry, container, partial(next, pages, None))
+            for page in prefetch_items(iter(read_page, None)):
                 for row in page:
                     if (address := hash_address(row)) in seen_addresses:
                         duplicate_count += 1

@@ -15,6 +15,7 @@ from bson import ObjectId
 from bson.errors import BSONError
 from more_itertools import chunked
 from pymongo import MongoClient, ReadPreference, uri_parser
+from pymongo.cursor import Cursor
 from pymongo.errors import PyMongoError
 
 from opslib.common.limits import check_record_count
@@ -27,7 +28,8 @@ from opslib.settings import MongoSettings
 
 COLLECTION = "epic"
 PAGE_SIZE = 1000
-"""Each query is read to its end at once, so that no cursor times out during a slow run."""
+_INDEX_COLLATION = frozendict(locale="en", strength=2)
+"""A query uses eagle-api's indexes on `_schemaName` only with their collation."""
 PRIMARY_CHECK_SECONDS = 10
 """The interval at which queries verify that the server is still the primary."""
 
@@ -126,15 +128,20 @@ class MongoRepository:
         return self._server_time[0]
 
     def scan_pages(
-        self, query: Record, projection: Projection, *, after: str | None = None
+        self, schema_name: str, query: Record, projection: Projection
     ) -> Iterator[list[Record]]:
-        """Yield every match of `query`, in id order: no concurrent write can shift a page.
-
-        A range matches one BSON type, so the ids that an import left as text follow, all of them.
-        """
-        id_filter = {"$gt": ObjectId(after)} if after else {"$type": "objectId"}
-        yield from self._paginate_query(query, projection, id_filter)
-        yield from self._paginate_query(query, projection, {"$type": "string"})
+        """Yield each record of one schema that matches `query`, once, in no particular order."""
+        # The collation ignores case, and a lookup by id does not. A pattern ignores the collation.
+        query = query | {"_schemaName": {"$eq": schema_name, "$regex": f"^{schema_name}$"}}
+        seen_ids: set[object] = set()  # a concurrent update can move a record within an index
+        with self._collection.find(
+            query, projection, batch_size=PAGE_SIZE, collation=dict(_INDEX_COLLATION)
+        ) as cursor:
+            while page := self._read_page(cursor, PAGE_SIZE):
+                by_id = {get_hashable_id(record["_id"]): record for record in page}
+                yield [record for key, record in by_id.items() if key and key not in seen_ids]
+                seen_ids.update(by_id)
+                check_record_count(len(seen_ids), "or more records of one kind")
 
     def get_pages(
         self, query: Record, projection: Projection, record_ids: Iterable[str]
@@ -146,9 +153,22 @@ class MongoRepository:
     def scan_records(
         self, push_kind: str, fields: Iterable[str], *, after: str | None
     ) -> Iterator[Record]:
-        """Yield `fields` of each record of `push_kind` with an id above `after`."""
-        pages = self.scan_pages(_build_kind_filter(push_kind), list(fields), after=after)
-        return (r for r in chain.from_iterable(pages) if is_object_id(get_record_key(r)))
+        """Yield `fields` of each record of `push_kind` with an id above `after`, in id order.
+
+        The ids that an import left as text follow, all of them.
+        """
+        pages = self.scan_pages(MODELS[push_kind].name, {}, list(fields))
+        records = (r for r in chain.from_iterable(pages) if is_object_id(get_record_key(r)))
+        return iter(
+            sorted(
+                (
+                    r
+                    for r in records
+                    if isinstance(r["_id"], str) or get_record_key(r) > (after or "")
+                ),
+                key=lambda record: (isinstance(record["_id"], str), str(record["_id"])),
+            )
+        )
 
     def get_records(
         self, push_kind: str, fields: Iterable[str], record_ids: Iterable[str]
@@ -195,25 +215,16 @@ class MongoRepository:
                 return f"mongodb:{self._database.name}/{convert_bson(uuid)}"
         return None
 
-    def _paginate_query(
-        self, query: Record, projection: Projection, id_filter: Record
-    ) -> Iterator[list[Record]]:
-        record_count = 0
-        while page := self._find_documents(query | {"_id": id_filter}, projection, limit=PAGE_SIZE):
-            record_count += len(page)
-            check_record_count(record_count, "or more records of one kind")
-            id_filter = {"$gt": page[-1]["_id"]}
-            yield page
-            if len(page) < PAGE_SIZE:
-                return
-
     def _find_documents(
         self, query: Record, projection: Projection, *, limit: int = 0
     ) -> list[Record]:
+        cursor = self._collection.find(query, projection, limit=limit, batch_size=PAGE_SIZE + 1)
+        return self._read_page(cursor.sort("_id"))
+
+    def _read_page(self, cursor: Cursor[Record], length: int | None = None) -> list[Record]:
         self.get_server_time()
         with self._translate_errors():
-            cursor = self._collection.find(query, projection, limit=limit, batch_size=PAGE_SIZE + 1)
-            return cursor.sort("_id").to_list()
+            return cursor.to_list(length)
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
@@ -240,6 +251,13 @@ def build_id_filter(record_ids: Collection[str]) -> Record:
 def get_record_key(record: Record) -> str:
     """Return a stored record's id in lower case, whether it is an ObjectId or text."""
     return str(record["_id"]).lower()
+
+
+def get_hashable_id(record_id: object) -> bytes | str | None:
+    """Return None for an id that is neither an ObjectId nor text, which no row can have."""
+    if isinstance(record_id, ObjectId):
+        return record_id.binary
+    return record_id if isinstance(record_id, str) else None
 
 
 def _validate_options(uri: str) -> None:

@@ -19,6 +19,7 @@ from opslib.eagle.mongo.repository import (
     MongoRepository,
     Projection,
     build_id_filter,
+    get_hashable_id,
     get_record_key,
 )
 from opslib.eagle.mongo.visibility import (
@@ -42,6 +43,9 @@ from opslib.settings import MongoSettings
 
 MAX_FILTER_PARENTS = 200
 """Above this many parents, filter on the client: every page's query would repeat the list."""
+
+type _OpenParents = dict[object, bool]
+"""For one read: whether each parent that it has looked up lets the public see its children."""
 
 
 class MongoSource:
@@ -78,9 +82,10 @@ class MongoSource:
     def get_records(
         self, kind: Kind, parent_hints: Mapping[str, Collection[str]]
     ) -> Iterator[RecordBatch]:
-        hinted_ids = normalize_keys(key for keys in parent_hints.values() for key in keys)
+        hinted_ids = normalize_keys({key for keys in parent_hints.values() for key in keys})
+        open_parents: _OpenParents = {}
         for page in self._get_documents(kind, normalize_keys(parent_hints), get_projection(kind)):
-            documents = self._select_published(kind, page)
+            documents = self._select_published(kind, page, open_parents)
             if kind is COMMENTS:
                 documents = self._select_by_period(documents, hinted_ids)
             yield RecordBatch(self._build_records(kind, documents))
@@ -101,7 +106,7 @@ class MongoSource:
         record_ids = normalize_keys(keys)
         reasons = dict.fromkeys(record_ids, AbsenceReason.DELETED)
         for page in self._get_documents(kind, record_ids, VISIBILITY_FIELDS):
-            published = self._select_published(kind, page)
+            published = self._select_published(kind, page, {})
             if kind is COMMENTS:
                 published = self._select_by_period(published, set())
             published_ids = set(map(get_record_key, published))
@@ -132,14 +137,16 @@ class MongoSource:
         self, kind: Kind, projection: Projection, parent_ids: set[str] | None
     ) -> Iterator[list[Record]]:
         self._check_ready()
-        query: Record = {"_schemaName": _get_schema_name(kind)}
+        query: Record = {}
+        open_parents: _OpenParents = {}
         if parent_ids is not None and len(parent_ids) <= MAX_FILTER_PARENTS:
             query[kind.parent_field] = build_id_filter(parent_ids)
-        for page in prefetch_items(self._repository.scan_pages(query, projection)):
+        pages = self._repository.scan_pages(_get_schema_name(kind), query, projection)
+        for page in prefetch_items(pages):
             self._clock.raise_if_cancelled()
             if parent_ids is not None:
                 page = [d for d in page if kind.get_parent_key(d) in parent_ids]
-            yield self._select_published(kind, page)
+            yield self._select_published(kind, page, open_parents)
 
     def _get_documents(
         self, kind: Kind, record_ids: Collection[str], projection: Projection
@@ -157,31 +164,32 @@ class MongoSource:
         pages = self._scan_published(PERIODS, VISIBILITY_FIELDS, None)
         return {get_record_key(period) for page in pages for period in page}
 
-    def _select_published(self, kind: Kind, page: list[Record]) -> list[Record]:
+    def _select_published(
+        self, kind: Kind, page: list[Record], open_parents: _OpenParents
+    ) -> list[Record]:
         """Apply each record's own rules, and then the parent gate."""
         now = self._repository.get_server_time()
         documents = [document for document in page if is_published(kind, document, now)]
-        return self._apply_parent_gate(kind, documents)
+        return self._apply_parent_gate(kind, documents, open_parents) if kind.parents else documents
 
-    def _apply_parent_gate(self, kind: Kind, documents: list[Record]) -> list[Record]:
+    def _apply_parent_gate(
+        self, kind: Kind, documents: list[Record], open_parents: _OpenParents
+    ) -> list[Record]:
         """A comment needs a readable period. Another child is hidden only by a private parent."""
-        if not kind.parents:
-            return documents
+        references = [_get_parent_ids(kind, document) for document in documents]
+        new_ids = set(chain.from_iterable(references)).difference(open_parents)
+        new_references = (ObjectId(key) if isinstance(key, bytes) else key for key in new_ids)
+        parents = self._get_targets(kind.parents, VISIBILITY_FIELDS, new_references).values()
+        readable = list(filterfalse(hides_children, parents))
         if kind is COMMENTS:
-            period_ids = [comment.get("period") for comment in documents]
-            periods = self._get_targets(kind.parents, VISIBILITY_FIELDS, period_ids)
-            readable = [period for period in periods.values() if not hides_children(period)]
-            readable_ids = {period["_id"] for period in self._apply_parent_gate(PERIODS, readable)}
-            return [
-                comment
-                for comment, period_id in zip(documents, period_ids, strict=True)
-                if isinstance(period_id, ObjectId) and period_id in readable_ids
-            ]
-        parent_ids = list(map(_get_project_ids, documents))
-        parents = self._get_targets(kind.parents, ["read"], chain.from_iterable(parent_ids))
-        hidden_ids = {key for key, parent in parents.items() if hides_children(parent)}
+            readable = self._apply_parent_gate(PERIODS, readable, {})
+        open_parents.update(dict.fromkeys(new_ids, kind is not COMMENTS))
+        open_parents.update((get_hashable_id(parent["_id"]), False) for parent in parents)
+        open_parents.update((get_hashable_id(parent["_id"]), True) for parent in readable)
         return [
-            d for d, ids in zip(documents, parent_ids, strict=True) if hidden_ids.isdisjoint(ids)
+            d
+            for d, ids in zip(documents, references, strict=True)
+            if all(map(open_parents.get, ids))
         ]
 
     def _get_targets(
@@ -199,7 +207,7 @@ class MongoSource:
         allowed_ids = hinted_ids | {
             get_record_key(period)
             for page in self._get_documents(PERIODS, other_ids, VISIBILITY_FIELDS)
-            for period in self._select_published(PERIODS, page)
+            for period in self._select_published(PERIODS, page, {})
         }
         return [c for c in comments if COMMENTS.get_parent_key(c) in allowed_ids]
 
@@ -230,8 +238,11 @@ def _select_listed(kind: Kind, documents: list[Record]) -> list[Record]:
     return list(filterfalse(is_update_image, documents)) if kind is DOCUMENTS else documents
 
 
-def _get_project_ids(document: Record) -> list[ObjectId | str]:
-    """The parent gate is a MongoDB filter, so it also matches each element of an array."""
-    value = document.get("project")
-    values = value if isinstance(value, list) else [value]
-    return [item for item in values if isinstance(item, ObjectId | str)]
+def _get_parent_ids(kind: Kind, document: Record) -> list[object]:
+    """The gate on a project is a MongoDB filter, so it also matches each element of an array."""
+    value = document.get(kind.parent_field)
+    if isinstance(value, ObjectId):
+        return [value.binary]
+    if kind is COMMENTS:
+        return [None]
+    return list(map(get_hashable_id, value if isinstance(value, list) else [value]))

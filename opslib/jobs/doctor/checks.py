@@ -142,11 +142,10 @@ def describe_pairing(target: str, source_name: str, source_identity: str) -> str
     requested = pairing.Pairing(
         target=target, source_name=source_name, source_identity=source_identity, run=""
     )
-    if conflict := pairing.check_pairing(requested):
+    if conflict := pairing.check_pairing(requested, any_type=True):
         raise UsageError(conflict)
-    if runs := [p.run for p in pairing.find_pairings(target) if p.source_name == source_name]:
-        return f"paired with this source by run {runs[0]}"
-    return pairing.check_pairing(requested, any_type=True) or "not paired yet"
+    runs = [p.run for p in pairing.find_pairings(target) if p.source_name == source_name]
+    return f"paired with this source by run {runs[0]}" if runs else "not paired yet"
 
 
 def read_mongo_identity() -> str:

@@ -148,7 +148,7 @@ def test_takedown_public_site_that_answers_404_to_everything_exits_3(environment
 def test_doctor_public_site_that_serves_rows_passes(public_api):
     checks = Doctor.run(clock=FakeClock()).check_mirror()
 
-    assert "11 of 11 routes serve a public row" == checks.results[-1].detail
+    assert checks.results[-1].detail == "11 of 11 routes serve a public row"
 
 
 def test_takedown_private_parent_only_records_hold_and_widens_nothing(environment):
