@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Container images set this. Each process that a test starts would then compile opslib again.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests write thousands of small files, so use memory if it has 4 GB for them.
+TEST_TMPDIR = $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 4e6 { print "TMPDIR=/dev/shm" }')
 
 .PHONY: demo test lab bench
 
@@ -15,7 +17,7 @@ test: .venv/.has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	command -v chromium || $(BIN)/playwright install chromium
-	$(BIN)/pytest -n auto
+	$(TEST_TMPDIR) $(BIN)/pytest -n auto
 
 # JupyterLab has an environment to itself, because it slows the start of every headless run.
 lab: .venv-lab/.has-lab

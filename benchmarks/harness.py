@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import httpx
@@ -50,7 +51,8 @@ class Scenario:
     commands: Sequence[Sequence[str]]
     """Arguments to Python, measured together. They run in a temporary directory.
 
-    In an argument, {run} is the latest run directory. `_select_ids` defines the other names.
+    In an argument, {run} is the latest run directory, and {document} is a new id each time.
+    `_select_ids` defines the other names.
     """
     exit_codes: Sequence[int] = (0,)
     """The accepted exit codes of `commands`."""
@@ -61,8 +63,13 @@ class Scenario:
     """Whether the last run of `setup_commands` is copied to each night of the year before."""
 
 
-def measure_scenario(scenario, workload, *, python=None):
-    """Return the scenario's time, memory and requests. `python` has another opslib installed."""
+def measure_scenarios(scenarios, workload, *, rounds=1, python=None):
+    """Return the time, memory and requests of each scenario's median round.
+
+    The scenarios share the servers of the first, and take turns, so that a change in the machine's
+    speed affects them equally. `python` has another opslib installed.
+    """
+    scenario = scenarios[0]
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="opslib-bench-")))
         records = generate_corpus(workload.corpus_size, workload.seed)
@@ -71,6 +78,7 @@ def measure_scenario(scenario, workload, *, python=None):
         start_source = _start_mongodb if scenario.source == "mongodb" else _start_eagle_api
         source_env, reset_source, get_source_stats = start_source(stack, workload, records)
         names = _select_ids(records)
+        document_ids = iter([r["_id"] for r in records if r["_schemaName"] == "Document"])
         del records
         # No inherited setting may point a job at a real system.
         env = {name: value for name, value in os.environ.items() if not is_setting(name)}
@@ -91,14 +99,22 @@ def measure_scenario(scenario, workload, *, python=None):
             copy_to_earlier_nights(get_latest_run(directory / "runs"))
         reset_source()
 
-        before = {"eagle": get_source_stats(), "cosmos": get_mirror_stats()}
-        result = measure_commands(expand_commands(scenario.commands), cwd=directory, env=env)
-        if not set(result["exitCodes"]) <= set(scenario.exit_codes):
-            raise RuntimeError(f"Exit codes {result['exitCodes']}, after:\n{result['output']}")
-        after = {"eagle": get_source_stats(), "cosmos": get_mirror_stats()}
-        report_sizes = [path.stat().st_size for path in directory.glob("runs/*/report.html")]
-        result["reportMegabytes"] = round(max(report_sizes, default=0) / 1e6, 1)
-        return result | {"source": scenario.source} | _subtract_counters(after, before)
+        def measure_round(scenario):
+            names["document"] = next(document_ids)
+            before = {"eagle": get_source_stats(), "cosmos": get_mirror_stats()}
+            result = measure_commands(expand_commands(scenario.commands), cwd=directory, env=env)
+            if not set(result["exitCodes"]) <= set(scenario.exit_codes):
+                raise RuntimeError(f"Exit codes {result['exitCodes']}, after:\n{result['output']}")
+            after = {"eagle": get_source_stats(), "cosmos": get_mirror_stats()}
+            report_sizes = [path.stat().st_size for path in directory.glob("runs/*/report.html")]
+            result["reportMegabytes"] = round(max(report_sizes, default=0) / 1e6, 1)
+            return result | {"source": scenario.source} | _subtract_counters(after, before)
+
+        results = [list(map(measure_round, scenarios)) for _ in range(rounds)]
+        return [
+            sorted(samples, key=itemgetter("wallSeconds"))[rounds // 2]
+            for samples in zip(*results, strict=True)
+        ]
 
 
 def _start_mirror(stack, workload, directory):
@@ -156,7 +172,6 @@ def _select_ids(records):
 
     return {
         "notification": get_first_notification(records),
-        "document": next(r["_id"] for r in records if r["_schemaName"] == "Document"),
         "largest_period": get_largest_parent("Comment", "period"),
         "largest_project": get_largest_parent("Document", "project"),
     }

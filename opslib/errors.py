@@ -22,7 +22,7 @@ class ThrottledError(ReadError):
 
 
 class LimitError(ReadError):
-    """A response exceeds one of the limits in `opslib.limits`."""
+    """A response exceeds one of the limits in `opslib.common.limits`."""
 
 
 class StoreError(OpsError):

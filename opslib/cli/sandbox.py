@@ -33,7 +33,7 @@ Switch = Annotated[bool, Parameter(negative=())]
 
 
 def demo() -> None:
-    """Backfill a sandbox, inject drift, reconcile, repair, and reconcile again."""
+    """Backfill a sandbox, inject drift, reconcile, repair, and take a record down."""
     with interrupt_on_sigterm():
         run_demo()
 

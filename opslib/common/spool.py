@@ -22,8 +22,7 @@ class Spool:
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
         self._database.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF;"
-            "CREATE TABLE spool (id INTEGER PRIMARY KEY, value BLOB)"
+            "PRAGMA journal_mode = OFF; CREATE TABLE spool (id INTEGER PRIMARY KEY, value BLOB)"
         )
 
     def append_values(self, items: Iterable[tuple[str, Any]]) -> None:

@@ -91,7 +91,9 @@ def summarize_jobs(
         return RunState(description="The notebook started no job."), []
     last, records = jobs[-1], list(chain.from_iterable(open_records.values()))
     # No later job can compare what an undo, a repush or a doctor leaves, so their status stands.
-    unchecked = [j for j in jobs if j.status == "attention" and j.job not in COMPARING_JOBS]
+    # A takedown's stands unless a later one names the same record.
+    latest_jobs = {j.parameters.get("record_id", j.run): j for j in jobs}.values()
+    unchecked = [j for j in latest_jobs if j.status == "attention" and j.job not in COMPARING_JOBS]
     open_jobs = [
         j for j in jobs if j.run in open_records or j in unchecked or j.exit_code in (1, 2)
     ]

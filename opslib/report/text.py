@@ -55,7 +55,7 @@ _REASON_TEXTS: frozendict[SkipReason | ApplyStatus, str] = frozendict(
         SkipReason.OVER_LIMIT: "the run is over a change limit, so it needs --plan",
         SkipReason.STOPPED: "the run stopped before it was written",
         ApplyStatus.CONFLICT: "another writer changed it during every attempt",
-        ApplyStatus.REJECTED: "the mirror refused the write",
+        ApplyStatus.REJECTED: "the write failed",
     }
 )
 _COMMON_FINDINGS = (Finding.LEAK, Finding.EAGLE_ONLY, Finding.ACL_MISMATCH)
@@ -79,7 +79,9 @@ _SEGMENTS: dict[str, tuple[Finding, ...]] = {
 }
 """By container, in the order that DEMI's own reconcile prints them. Those without a kind are
 checked only by DEMI's timer."""
-_SYSTEM_LABELS = frozendict(eagle="Eagle", mirror="Mirror", mongodb="MongoDB", gateway="Gateway")
+_SYSTEM_LABELS = frozendict(
+    public="Public site", eagle="Eagle", mirror="Mirror", mongodb="MongoDB", gateway="Gateway"
+)
 _STATUS_LABELS = frozendict(
     clean="Clean",
     attention="Needs attention",

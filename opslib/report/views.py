@@ -1,4 +1,4 @@
-"""The views that several jobs share: findings, plans, field results, and the run itself."""
+"""The views that several jobs share: findings, plans and field diffs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from sys import intern
 from typing import NamedTuple
@@ -113,8 +114,14 @@ _REQUIRED_COLUMNS = FindingRow._fields[:3]
 
 
 def create_findings_frame(rows: Iterable[FindingRow]) -> pd.DataFrame:
-    frame = pd.DataFrame(list(rows), columns=list(FindingRow._fields))
-    return frame.astype(dict.fromkeys(_TEXT_COLUMNS, "str") | {"is_leak": "bool"})
+    rows, text_type = list(rows), pd.StringDtype(na_value=math.nan)
+    columns = {
+        name: pd.array(list(map(attrgetter(name), rows)), dtype=text_type)
+        if name in _TEXT_COLUMNS
+        else pd.Series([row.is_leak for row in rows], dtype=bool)
+        for name in FindingRow._fields
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
 def write_findings(path: Path, frame: pd.DataFrame) -> None:

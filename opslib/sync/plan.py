@@ -18,8 +18,10 @@ from opslib.model.kinds import KINDS, Kind
 from opslib.model.plan import LimitViolation, PlannedChange
 from opslib.model.rows import (
     GENERATED_TIMESTAMP_FIELDS,
+    HIDE_MARKER,
     MOVE_MARKER_FIELDS,
     SYSTEM_FIELDS,
+    is_externally_owned,
     is_move_in_progress,
 )
 from opslib.model.values import ABSENT, Row
@@ -141,6 +143,8 @@ def _list_edits(before: Row, after: Row) -> dict[str, object]:
     edits.update(dict.fromkeys(before.keys() - after.keys()))
     for field in _UNHASHED_FIELDS.intersection(edits):
         del edits[field]
+    if HIDE_MARKER in edits and is_externally_owned(after):  # it is implied by the row's access
+        del edits[HIDE_MARKER]
     for field in edits.keys() & GENERATED_TIMESTAMP_FIELDS:
         edits[field] = bool(after.get(field))
     return edits

@@ -91,7 +91,7 @@ class PairReader:
         unread_parents = self._get_published_parents(kind)
         record_count, host_time = 0, self._clock.host_clock.now()
         for batch in self._scan_records(
-            kind, scope_key, unread_parents.difference(skipped_parents)
+            kind, scope_key, unread_parents.difference(skipped_parents), len(spool.list_keys())
         ):
             record_count += sum(not is_update_image(record) for record in batch.records)
             completed_parents = tuple(unread_parents.intersection(batch.completed_parents))
@@ -229,8 +229,9 @@ class PairReader:
         return set() if kind.dataset else set(self._parent_index.get_source_keys(kind.parents[0]))
 
     def _scan_records(
-        self, kind: Kind, scope_key: str | None, parent_keys: Collection[str]
+        self, kind: Kind, scope_key: str | None, parent_keys: Collection[str], stored_count: int
     ) -> Iterator[RecordBatch]:
+        """`stored_count` estimates the total for the progress bar, if the source gives none."""
         if not kind.dataset:
             batches = self._source.scan_records(kind, parent_keys=parent_keys)
         elif scope_key is None:
@@ -242,9 +243,9 @@ class PairReader:
         completed_count = 0
         for batch in batches:
             self.failed_parents.update(batch.failed_parents)
-            if kind.dataset:
+            if kind.dataset or self._source.info.name == "mongodb":
                 completed_count += len(batch.records)
-                self._progress(f"Reading {kind.name}", completed_count, batch.total)
+                self._progress(f"Reading {kind.name}", completed_count, batch.total or stored_count)
             else:
                 completed_count += len(batch.completed_parents) + len(batch.failed_parents)
                 self._progress(f"Reading {kind.name}, by parent", completed_count, len(parent_keys))

@@ -53,7 +53,10 @@ def test_repair_with_released_plan_writes_exactly_its_rows(release, open_release
     assert get_written_ids(before, environment.take_snapshot()) == {
         "2" if change["kind"] == "projects" else change["id"] for change in changes
     }
-    assert get_rows_without_chunks(environment) == expected_rows
+    rows = get_rows_without_chunks(environment)
+    # That release did not mark a row of ENGAGE's that it narrowed.
+    assert rows["documents", "2", "engage-3"].pop("opslibHidden")["withAncestor"] is True
+    assert rows == expected_rows
 
 
 def test_repair_with_released_plan_and_edited_record_skips_it(release, open_released_environment):

@@ -58,7 +58,9 @@ def test_hides_are_written_up_to_the_limit(environment, schema, limit):
     for record_id in record_ids:
         environment.eagle.delete_record(record_id)
 
-    assert Repair.run(live=True, hide_unpublished=True, id=record_ids).result.exit_code == 0
+    # The periods' comments would exceed the limit of a run without ids.
+    scope = {"id": record_ids} if schema == "CommentPeriod" else {}
+    assert Repair.run(live=True, hide_unpublished=True, **scope).result.exit_code == 0
 
 
 @pytest.mark.parametrize(

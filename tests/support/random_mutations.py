@@ -19,7 +19,14 @@ SEEDS = range(int(os.environ.get("OPSLIB_TEST_SEEDS", 10)))
 """Set OPSLIB_TEST_SEEDS=500 for a longer search."""
 
 _PUBLIC_ACL, _PRIVATE_ACL = ["public", "staff", "sysadmin"], ["staff", "sysadmin"]
-_ACCESS_FIELDS = {"read", "ownRead", "isPublished", "parentFieldsPending", "parentFieldsPendingAt"}
+_ACCESS_FIELDS = {
+    "opslibHidden",
+    "read",
+    "ownRead",
+    "isPublished",
+    "parentFieldsPending",
+    "parentFieldsPendingAt",
+}
 _STAFF_FIELDS = {
     "projects": "sector",
     "organizations": "name",

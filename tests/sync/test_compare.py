@@ -572,7 +572,10 @@ def test_compare_pair_row_under_private_parent_changes_only_access(fields):
     comparison = compare_rows(
         PERIODS, build_record(PERIODS), [row], index=build_index(PRIVATE_PROJECT)
     )
-    assert comparison.change.after == (row | PRIVATE,)
+    marker = {"version": 1, "read": ["staff"], "eaglePushedAt": None, "withAncestor": True}
+    assert comparison.change.after == (
+        row | PRIVATE | ({"opslibHidden": marker} if fields else {}),
+    )
 
 
 def test_get_key_upper_case_eagle_id_is_lower_case():

@@ -1,4 +1,4 @@
-"""Sends the Cosmos SDK's requests through `opslib.http_client`."""
+"""Sends the Cosmos SDK's requests through `opslib.common.http`."""
 
 import threading
 from typing import Any, cast

@@ -190,11 +190,11 @@ def _iterate_notes(node: RecordNode, row: Row) -> Iterator[str]:
     if node.record is None:
         yield "Eagle does not publish it, so its content is omitted."
     elif node.kind is PROJECTS:
-        yield "Only its presence and access are compared."
+        yield "Its content is compared only where it is Eagle's name or description."
     if row.get("isDeleted"):
         yield "DEMI marks it as deleted."
     if HIDE_MARKER in row:
-        yield "An opslib repair hid it."
+        yield "opslib hid it."
     if row:
         pushed_at, written_at = _format_time(get_push_time(row)), _format_time(row.get("_ts", 0))
         yield f"Last pushed: {pushed_at}. Last written: {written_at}."

@@ -26,7 +26,7 @@ SKIP_DESCRIPTIONS = frozendict(
         UndoSkipReason.CHILD_CONFLICT: "its children would be inconsistent with it",
         UndoSkipReason.PARENT_SKIPPED: "its comment period is not undone",
         UndoSkipReason.WRITE_CONFLICT: "every write attempt conflicted with another writer",
-        UndoSkipReason.WRITE_REJECTED: "the mirror rejected the write",
+        UndoSkipReason.WRITE_REJECTED: "the write failed",
         UndoSkipReason.STOPPED: "the run stopped before it was written",
     }
 )

@@ -36,6 +36,7 @@ TEXT, AUTHOR = "The river floods every spring", "Example Author"
 @pytest.fixture
 def sandbox():
     with open_sandbox() as sandbox, sandbox.patch_environment():
+        del os.environ["DEMI_PUBLIC_BASE"]  # the takedown's tests cover that check
         yield sandbox
 
 
@@ -146,7 +147,7 @@ def test_healthy_environment_passes_and_is_not_modified(sandbox):
     }
     assert run.checks["Document"].detail == "300 published"
     assert "200;w=60" in run.checks[Check.RATE_LIMIT].detail
-    assert list_checks(run, "skipped") == [Check.MONGODB]
+    assert list_checks(run, "skipped") == [Check.PUBLIC_SITE, Check.MONGODB]
     assert run.result.cost.eagle_requests <= 10
     assert read_all_rows(sandbox.store) == before
 
@@ -313,8 +314,7 @@ def test_forbidden_mirror_is_reported_and_eagle_is_checked(mirror):
     assert "data role" in run.checks["projects"].detail
 
 
-def test_sample_reads_bounded_rows_and_writes_none(mirror, cosmos_server, monkeypatch):
-    monkeypatch.delenv("DEMI_PUBLIC_BASE")
+def test_sample_reads_bounded_rows_and_writes_none(mirror, cosmos_server):
     row = {"projectId": "1", "sourceSystem": "eagle", "read": PUBLIC}
     row["eaglePushedAt"] = time.time() * 1000
     load_rows(mirror.store, (("documents", {"id": str(n), **row}) for n in range(3000)))

@@ -189,10 +189,11 @@ def test_repush_sends_only_short_read_commands_to_mongodb(epic, gateway, run_rep
     assert run.plan().parts[0].numbers == {"to push": 3, "excluded": 0, "over the limit": 2497}
     assert {next(iter(entry["command"])) for entry in commands} <= {
         "find",
+        "getMore",
         "hello",
         "listCollections",
     }
-    assert all(entry.get("cursorExhausted", True) for entry in commands)
+    assert epic.database.command("serverStatus")["metrics"]["cursor"]["open"]["total"] == 0
 
 
 def test_repush_lists_every_sent_id_with_its_status(epic, gateway, run_repush):

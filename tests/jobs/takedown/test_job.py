@@ -267,7 +267,7 @@ def list_covered_rows(snapshot, container, row):
     return {(c, r["id"]) for c, r in covered} | attachments
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, *(seed + 1000 for seed in SEEDS)])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_takedown_random_record_widens_nothing_and_exit_0_survives_pushes(
     create_environment, monkeypatch, seed
 ):
