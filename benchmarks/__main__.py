@@ -59,13 +59,14 @@ def main():
     for group in [names] if arguments.rounds else [[name] for name in names]:
         for prefix, python in interpreters.items():
             scenarios = [SCENARIOS[name] for name in group]
-            measured = measure_scenarios(scenarios, workload, rounds=arguments.rounds or 1, python=python)
+            measured = measure_scenarios(
+                scenarios, workload, rounds=arguments.rounds or 1, python=python
+            )
             for name, result in zip(group, measured, strict=True):
                 label = prefix + name
                 results[label] = header | result
                 text = json.dumps(results[label], indent=2)
-                (results_directory / f"{label}.json").write_text(text + "
-")
+                (results_directory / f"{label}.json").write_text(text + "\n")
                 print(format_summary(label, results[label]), flush=True)
     print(*format_comparisons(results), sep="\n")
 

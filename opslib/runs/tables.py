@@ -4,6 +4,7 @@ A spreadsheet opens them as UTF-8, and evaluates no cell as a formula.
 """
 
 import csv
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
