@@ -52,6 +52,14 @@ class CodeBlock:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """A run's result, emphasized. `style` has the CSS classes of its status."""
+
+    text: str
+    style: str
+
+
+@dataclass(frozen=True)
 class Metrics:
     """A few headline numbers, by label."""
 
@@ -80,7 +88,7 @@ class LineChart:
     note: str = ""
 
 
-ViewElement = str | Table | CodeBlock | Metrics | BarChart | LineChart
+ViewElement = str | Table | CodeBlock | Verdict | Metrics | BarChart | LineChart
 
 
 class View:
@@ -131,7 +139,7 @@ def _format_text(part: ViewElement) -> str:
     match part:
         case str():
             return part
-        case CodeBlock():
+        case CodeBlock() | Verdict():
             return part.text
         case Metrics():
             return ", ".join(f"{label}: {number:,}" for label, number in part.numbers.items())
@@ -151,6 +159,8 @@ def _build_template_context(part: ViewElement, row_count: int) -> dict[str, obje
             return {"type": "text", "text": part}
         case CodeBlock():
             return {"type": "code", "text": part.text}
+        case Verdict():
+            return {"type": "verdict", "text": part.text, "style": part.style}
         case Metrics():
             return {"type": "metrics", "numbers": part.numbers, "alarms": part.alarms}
         case BarChart():

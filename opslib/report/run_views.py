@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from opslib.report.elements import CodeBlock, RunView, Table, View, ViewElement
-from opslib.report.text import format_explanation
+from opslib.report.elements import CodeBlock, RunView, Table, Verdict, View, ViewElement
+from opslib.report.text import format_explanation, get_status_style
 from opslib.runs.result import NextStep, Result
 
 
@@ -16,7 +16,8 @@ def build_opening_view(result: Result) -> View:
 
 def build_closing_view(result: Result, *footer: str, is_interactive: bool = False) -> View:
     """If `is_interactive`, each next step also names a notebook and its parameters."""
-    elements: list[ViewElement] = [result.verdict, *format_explanation(result)]
+    verdict = Verdict(result.verdict, get_status_style(result))
+    elements: list[ViewElement] = [verdict, *format_explanation(result)]
     for step in result.next_steps:
         elements.append(f"{'Or' if step.is_alternative else 'Next'}: {step.what}")
         if step.command:

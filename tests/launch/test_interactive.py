@@ -70,6 +70,7 @@ def test_closing_view_names_notebook_and_parameters(environment, missing_id):
     text = cell.outputs[-1].data["text/plain"]
     assert "In repair.ipynb" in text
     assert f"\nplan = '{run.name}'\nlive = True\n" in text
+    assert '<p class="ops-verdict planned"><b>Dry run: ' in cell.outputs[-1].data["text/html"]
 
 
 @pytest.mark.usefixtures("stub_notebook")

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from opslib.report.elements import BarChart, CodeBlock, LineChart, Metrics, Table, View
+from opslib.report.elements import BarChart, CodeBlock, LineChart, Metrics, Table, Verdict, View
 from opslib.runs.result import NextStep
 from tests.support.reports import build_report
 
@@ -23,6 +23,7 @@ def page(open_page):
     view = View(
         MARKUP,
         CodeBlock(MARKUP),
+        Verdict(MARKUP, "clean"),
         Metrics({MARKUP: 3}),
         BarChart(MARKUP, pd.DataFrame({MARKUP: [2]}, index=[MARKUP]), MARKUP),
         LineChart(MARKUP, drift_counts),
