@@ -115,7 +115,7 @@ class Reconcile(Job[ReconcileParameters]):
         )
 
     def _iterate_notes(self) -> Iterator[str]:
-        if hidden_count := sum(i.hidden_count for i in self._engine.root_causes.list_incidents()):
+        if hidden_count := self._engine.root_causes.hidden_counts.total():
             hidden = format_count(hidden_count, "published record")
             yield f"The drift hides {hidden} from the public."
         yield self._selection.describe_omissions()

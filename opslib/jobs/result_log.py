@@ -8,6 +8,7 @@ import pandas as pd
 
 from opslib.jobs.outcome import RecordState
 from opslib.model.comparison import ApplyStatus, Comparison, RecordResult, SkipReason
+from opslib.model.findings import RootCause
 from opslib.model.kinds import KINDS, PROJECTS, Kind
 from opslib.model.plan import ApplyResult
 from opslib.report.views import build_findings_frame
@@ -133,7 +134,9 @@ class ResultLog:
     def _set_remaining(self, kind: Kind, key: str, result: RecordResult | None) -> None:
         if result is None:
             self._remaining[kind].pop(key, None)
-        else:
-            self._remaining[kind][key] = result._replace(
-                root_cause=self._found[kind][key].root_cause
-            )
+            return
+        found, finding = self._found[kind][key], result.most_severe_finding
+        # A write can leave another finding, which the first one's cause does not explain.
+        has_new_cause = result.needs_attention and finding is not found.most_severe_finding
+        root_cause = RootCause(kind, key, finding) if has_new_cause else found.root_cause
+        self._remaining[kind][key] = result._replace(root_cause=root_cause)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 import pandas as pd
-from more_itertools import partition
 
 from opslib.demi.public_client import CACHE_MINUTES
 from opslib.errors import ReadError
@@ -206,7 +205,7 @@ class SyncRun:
             results,
             compared={name: self.log.compared_counts[name] for name in names},
             coverage=coverage,
-            incidents=self.engine.root_causes.list_incidents(),
+            incidents=self.engine.root_causes.list_incidents(results),
             diff_spool=self.log.diff_spool,
         )
 
@@ -218,14 +217,11 @@ class SyncRun:
     def get_state(self, *, is_compared: bool) -> RunState:
         """`is_compared` says that every stage was compared."""
         result_log, remaining = self.log, self.log.list_remaining()
-        open_causes = {
-            (cause.kind, cause.finding)
-            for result in remaining
-            if result.needs_attention and (cause := result.root_cause)
-        }
-        fixed, unfixed = partition(
-            lambda incident: not self.writer or (incident.kind, incident.finding) in open_causes,
-            self.engine.root_causes.list_incidents(),
+        root_causes, found = self.engine.root_causes, result_log.list_found()
+        unfixed, fixed = (
+            root_causes.split_incidents(found, remaining)
+            if self.writer
+            else (root_causes.list_incidents(found), [])
         )
         read_error = self.engine.read_error
         return RunState(
@@ -235,8 +231,8 @@ class SyncRun:
             problem=ReadError(read_error) if read_error else None,
             notes=[self.pairing_warning, *self._iterate_notes()],
             finding_counts=count_findings(remaining),
-            causes=format_causes(list(unfixed)),
-            fixed_causes=format_causes(list(fixed), is_fixed=True),
+            causes=format_causes(unfixed),
+            fixed_causes=format_causes(fixed, is_fixed=True),
             related_runs=self.selection.related_runs,
         )
 

@@ -11,6 +11,7 @@ from opslib.model.finding_details import FindingDetail, MissingParent
 from opslib.model.findings import (
     ACTIONABLE_FINDINGS,
     DRIFT_FINDINGS,
+    SEVERITY_RANK,
     AbsenceReason,
     Finding,
     RootCause,
@@ -167,6 +168,10 @@ class RecordResult(NamedTuple):
     @property
     def needs_attention(self) -> bool:
         return not ACTIONABLE_FINDINGS.isdisjoint(self.findings)
+
+    @property
+    def most_severe_finding(self) -> Finding:
+        return min(self.findings, key=SEVERITY_RANK.__getitem__)
 
     @property
     def is_applied(self) -> bool:

@@ -204,7 +204,7 @@ def _build_drift_chart(results: Iterable[RecordResult]) -> list[BarChart]:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
         if result.is_drift:
-            counts[result.kind.name][min(result.findings, key=SEVERITY_RANK.__getitem__).value] += 1
+            counts[result.kind.name][result.most_severe_finding.value] += 1
     frame = _build_counts_frame(counts, [name for name in KINDS if name in counts])
     note = "Each record is counted once, under its most severe finding."
     return [BarChart("Drifted records", frame, note)] if counts else []

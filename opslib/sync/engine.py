@@ -325,7 +325,7 @@ class SyncEngine:
             comparison = self.root_causes.trace_comparison(kind, untraced)
             if is_covered(comparison):
                 covered.append(comparison)
-                self.root_causes.count_comparison(kind, comparison)
+                self.root_causes.count_hidden_record(kind, comparison)
                 if kind.children:
                     self._tracker.track_planned(kind, comparison)
             elif kind.children:

@@ -1,12 +1,12 @@
 """Traces findings to their root causes: 88 hidden comments may be one period's wrong parent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 
 from opslib.model.access import AccessLevel, get_access_level, get_level_acl
-from opslib.model.comparison import Comparison, RecordResult, SkipReason
+from opslib.model.comparison import Comparison, RecordResult, SkipReason, VisibilityChange
 from opslib.model.finding_details import FindingDetail
 from opslib.model.findings import ACTIONABLE_FINDINGS, SEVERITY_RANK, Finding, Incident, RootCause
 from opslib.model.kinds import Kind
@@ -45,10 +45,8 @@ class RootCauseTracker:
         self._hiding_causes: dict[tuple[Kind, str], RootCause] = {}
         """For each parent that Eagle publishes and DEMI does not show."""
         self._parent_names: dict[tuple[Kind, str], str] = {}
-        self._root_names: defaultdict[_IncidentKey, dict[str, str]] = defaultdict(dict)
-        self._descendant_counts: Counter[_IncidentKey] = Counter()
-        self._exposed_counts: Counter[_IncidentKey] = Counter()
-        self._hidden_counts: Counter[_IncidentKey] = Counter()
+        self.hidden_counts: Counter[RootCause] = Counter()
+        """The number of published records that each actionable cause hides from the public."""
 
     def trace_comparison(self, kind: Kind, comparison: Comparison) -> Comparison:
         """Return `comparison` with its root cause, and remember it for the record's children."""
@@ -57,7 +55,7 @@ class RootCauseTracker:
             return comparison
         causes = self.trace_findings(result, comparison.resolution) if result else {}
         if result:
-            root_cause = causes[min(causes, key=SEVERITY_RANK.__getitem__)]
+            root_cause = causes[result.most_severe_finding]
             comparison = comparison._replace(
                 result=result._replace(
                     root_cause=root_cause, findings=_share_findings(tuple(result.findings.items()))
@@ -89,45 +87,77 @@ class RootCauseTracker:
             cause = _get_for_parent(self._hiding_causes, kind, comparison.resolution)
         return cause if cause and _is_published_but_hidden(kind, comparison) else None
 
-    def count_comparison(self, kind: Kind, comparison: Comparison) -> None:
-        """Add a traced comparison to the incidents."""
-        result = comparison.result
-        if result is None and not self._hiding_causes:
-            return
-        if result and result.root_cause and result.needs_attention:
-            incident_key = self._add_root(result.root_cause)
-            if (result.root_cause.kind, result.root_cause.key) == (kind, result.key):
-                self._root_names[incident_key][result.key] = result.name
-            else:
-                self._descendant_counts[incident_key] += 1
-            self._exposed_counts[incident_key] += result.is_leak
-        hiding_cause = self.find_hiding_cause(kind, comparison)
-        if hiding_cause and hiding_cause.finding in ACTIONABLE_FINDINGS:
-            self._hidden_counts[self._add_root(hiding_cause)] += 1
+    def count_hidden_record(self, kind: Kind, comparison: Comparison) -> None:
+        """Add a traced comparison to `hidden_counts`, if the public should see its record."""
+        if comparison.result or self._hiding_causes:
+            cause = self.find_hiding_cause(kind, comparison)
+            if cause and cause.finding in ACTIONABLE_FINDINGS:
+                self.hidden_counts[cause] += 1
 
-    def list_incidents(self) -> list[Incident]:
-        """Return the incidents: those that expose records first, then those that hide most."""
+    def list_incidents(self, found: Iterable[RecordResult]) -> list[Incident]:
+        """Return the incidents as they were found."""
+        return self._build_incidents(found, self.hidden_counts)
+
+    def split_incidents(
+        self, found: Sequence[RecordResult], remaining: Sequence[RecordResult]
+    ) -> tuple[list[Incident], list[Incident]]:
+        """Return the open incidents as they are now, and the fixed ones as they were found."""
+        open_causes = {result.root_cause for result in remaining if result.needs_attention}
+        published_counts = Counter(
+            result.root_cause
+            for result in found
+            if result.is_applied and result.visibility_change is VisibilityChange.PUBLISHED
+        )
+        fixed = [result for result in found if result.root_cause not in open_causes]
+        fixed_causes = {result.root_cause for result in fixed}
+        open_counts, fixed_counts = {}, {}
+        for cause, count in self.hidden_counts.items():
+            if cause in fixed_causes:
+                fixed_counts[cause] = count
+            elif count > published_counts[cause]:
+                open_counts[cause] = count - published_counts[cause]
+        return (
+            self._build_incidents(remaining, open_counts),
+            self._build_incidents(fixed, fixed_counts),
+        )
+
+    def _build_incidents(
+        self, results: Iterable[RecordResult], hidden_counts: Mapping[RootCause, int]
+    ) -> list[Incident]:
+        """Those that expose records come first, then those that hide most."""
+        root_names: defaultdict[_IncidentKey, dict[str, str]] = defaultdict(dict)
+        counts: defaultdict[_IncidentKey, Counter[str]] = defaultdict(Counter)
+
+        def add_root(cause: RootCause) -> _IncidentKey:
+            name = self._parent_names.get((cause.kind, cause.key), "")
+            root_names[cause.kind, cause.finding].setdefault(cause.key, name)
+            return cause.kind, cause.finding
+
+        for result in results:
+            if result.needs_attention and (cause := result.root_cause):
+                key = add_root(cause)
+                if (cause.kind, cause.key) == (result.kind, result.key):
+                    root_names[key][result.key] = result.name
+                else:
+                    counts[key]["descendants"] += 1
+                counts[key]["exposed"] += result.is_leak
+        for hiding_cause, count in hidden_counts.items():
+            counts[add_root(hiding_cause)]["hidden"] += count
         incidents = (
             Incident(
                 *key,
                 root_count=len(names),
                 example_names=dict(islice(names.items(), MAX_EXAMPLES)),
-                descendant_count=self._descendant_counts[key],
-                exposed_count=self._exposed_counts[key],
-                hidden_count=self._hidden_counts[key],
+                descendant_count=counts[key]["descendants"],
+                exposed_count=counts[key]["exposed"],
+                hidden_count=counts[key]["hidden"],
             )
-            for key, names in self._root_names.items()
+            for key, names in root_names.items()
         )
         return sorted(
             incidents,
             key=lambda i: (-i.exposed_count, -i.hidden_count, SEVERITY_RANK[i.finding]),
         )
-
-    def _add_root(self, cause: RootCause) -> _IncidentKey:
-        incident_key = cause.kind, cause.finding
-        name = self._parent_names.get((cause.kind, cause.key), "")
-        self._root_names[incident_key].setdefault(cause.key, name)
-        return incident_key
 
 
 def _is_published_but_hidden(kind: Kind, comparison: Comparison) -> bool:

@@ -163,6 +163,8 @@ def assert_leaks_reported(run, environment, *, is_full_scan):
         assert definite_keys <= leak_keys
     if run.result["job"] == "repair":
         assert run.result["leaks"] == len(leak_keys)
+        exposed_counts = re.findall(r"exposing (\d+)", " ".join(run.result["causes"]))
+        assert sum(map(int, exposed_counts)) <= len(leak_keys)
     elif run.result["exit_code"] == 1:  # it stopped comparing, so it cannot claim zero leaks
         assert run.result["leaks"] == (len(leak_keys) or None)
     else:  # None if its checkpoint made it skip a part of a kind

@@ -312,6 +312,28 @@ def test_successful_repair_uses_past_tense_and_has_no_next_step(environment):
     assert "would hide" not in run.read_text("report.html")
 
 
+def test_partly_fixed_cause_counts_only_remaining_records(environment):
+    for _ in range(3):
+        withdraw_record(environment, "Comment")
+
+    run = run_until_failure(Repair, environment, WriteFault("outage", 1), hide_unpublished=True)
+
+    [cause], [fixed_cause] = run.result["causes"], run.result["fixed_causes"]
+    assert cause.startswith("Leaked: 2 comments")
+    assert cause.endswith("exposing 2 records.")
+    assert fixed_cause.endswith("(leaked), which exposed 1 record.")
+
+
+def test_hidden_document_with_stale_chunks_is_not_described_as_leaked(environment):
+    withdraw_record(environment, "Document")
+
+    run = run_until_failure(Repair, environment, WriteFault("outage", 1), hide_unpublished=True)
+
+    [cause], [fixed_cause] = run.result["causes"], run.result["fixed_causes"]
+    assert cause.startswith("Search chunks stale: document ")
+    assert fixed_cause.endswith("(leaked), which exposed 1 record.")
+
+
 def test_next_steps_are_live_only_with_plan(environment):
     withdraw_record(environment, "Document")
     change_mirrored_project_text(environment, "name")
