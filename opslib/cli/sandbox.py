@@ -2,9 +2,9 @@
 
 import os
 import shlex
-import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +28,7 @@ from opslib.sandbox.environment import (
 
 LAB_DIRECTORY_NAME = "lab"
 _SHUTDOWN_TIMEOUT_SECONDS = 15
+_POLL_SECONDS = 0.2
 
 Switch = Annotated[bool, Parameter(negative=())]
 
@@ -72,7 +73,9 @@ def sandbox(
         if lab:
             _run_lab(environment)
         else:
-            signal.pause()
+            # signal.pause() would miss a signal that comes just before it, or to another thread.
+            while True:
+                time.sleep(_POLL_SECONDS)
 
 
 def _print_instructions(environment: Sandbox, notification_id: str | None) -> None:
