@@ -291,6 +291,6 @@ class SyncRun:
 
 
 def _is_dropped(result: RecordResult) -> bool:
-    """Return whether Eagle's record is not in the mirror yet, and is still owed to it."""
+    """Return whether Eagle's record is not in the mirror yet, and a later run must write it."""
     is_published = result.resolution.publication_status is PublicationStatus.PUBLISHED
     return result.is_retryable or (result.has_record and not is_published)

@@ -231,10 +231,10 @@ def _build_result(context: ComparisonContext, change: Change | None) -> RecordRe
         will_be_public = kind.is_any_public(change.after, now)
         if expected_level is None or context.skip_reason is None:
             expected_level = get_widest_level(change.after)
-    # Each row is judged alone: an owned row can leak beside a mirrored one that is public.
-    judged_rows = change.before if change and context.skip_reason is None else pair.rows
+    # Each row is tested alone: an owned row can leak beside a mirrored one that is public.
+    tested_rows = change.before if change and context.skip_reason is None else pair.rows
     is_narrow = expected_level is not None and expected_level < AccessLevel.PUBLIC
-    should_be_private = (is_narrow and kind.is_any_public(judged_rows, now)) or any(
+    should_be_private = (is_narrow and kind.is_any_public(tested_rows, now)) or any(
         kind.is_public(old_row, now) and not kind.is_public(row, now)
         for old_row, row in (change.row_pairs if change else ())
     )
