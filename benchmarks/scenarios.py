@@ -100,6 +100,17 @@ SCENARIOS = {
     "takedown-document": Scenario(
         build_in_sync, [call_cli("takedown {document} --ticket 1 --live")], source="mongodb"
     ),
+    "takedown-document-python": Scenario(
+        build_in_sync,
+        [call_python("Takedown.run(record_id='{document}', ticket='1', live=True)")],
+        source="mongodb",
+    ),
+    "takedown-period": Scenario(
+        build_in_sync,
+        [call_cli("takedown {largest_period} --ticket 1 --live")],
+        [3],
+        source="mongodb",
+    ),
     "backfill-first": Scenario(build_projects_only, [BACKFILL]),
     "backfill-first-python": Scenario(
         build_projects_only, [call_python("Backfill.run(live=True)")]
