@@ -14,7 +14,7 @@ demo: .venv/.has-opslib
 test: .venv/.has-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers auto
 	$(BIN)/lint-imports
 	command -v chromium || $(BIN)/playwright install chromium
 	$(TEST_TMPDIR) $(BIN)/pytest -n auto
