@@ -29,6 +29,7 @@ class Reconcile(Job[ReconcileParameters]):
     name = "reconcile"
     parameters_model = ReconcileParameters
     _history: FindingHistory | None = None
+    _surveyed_findings: pd.DataFrame | None = None
 
     @register_step
     def survey(self) -> FindingsView:
@@ -37,7 +38,8 @@ class Reconcile(Job[ReconcileParameters]):
             self._compare_stage(stage)
         self._is_compared = True
         view = self._run.build_findings_view()
-        self.findings = view.findings
+        # A user may edit the frame, which must not change the record.
+        self.findings, self._surveyed_findings = view.findings, view.findings.copy(deep=False)
         self._save_progress()
         return view
 
@@ -48,12 +50,11 @@ class Reconcile(Job[ReconcileParameters]):
         history.open_findings.write(self.folder)
         if history.baselines:
             self._selection.related_runs["previous"] = history.baselines[0].result.run
-        state = self._get_state()
-        if state.is_full_scan and not (
-            state.problem or any(r.is_unresolved for r in state.records)
-        ):
+        results = self._run.log.list_remaining()
+        needs_attention = any(result.needs_attention for result in results)
+        if not (self.parameters.scope or self._read_errors or needs_attention):
             self.context.save_pairing()
-        return build_history_view(history, self.result, sum(r.is_drift for r in state.records))
+        return build_history_view(history, self.result, sum(result.is_drift for result in results))
 
     def _prepare_run(self) -> None:
         parameters = self.parameters
@@ -124,7 +125,8 @@ class Reconcile(Job[ReconcileParameters]):
             yield format_finding_changes(changes)
 
     def _close_records(self) -> pd.DataFrame:
-        findings = self._run.close_records()
+        if (findings := self._surveyed_findings) is None:
+            return self._run.close_records()
         return self._history.add_first_seen(findings) if self._history else findings
 
     def _list_next_steps(self, *, is_finished: bool) -> Iterator[NextStep]:

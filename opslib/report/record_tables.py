@@ -1,12 +1,12 @@
 """A report's tables of records: findings.csv and diffs.csv, embedded for tables.js."""
 
-import json
 import zlib
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from opslib.common.json import encode_json
 from opslib.common.redaction import sanitize_text
 from opslib.model.comparison import VisibilityChange
 from opslib.model.findings import ACTIONABLE_FINDINGS, Finding
@@ -34,7 +34,6 @@ VISIBILITY_LABELS = frozendict(
 _STATIC_ROW_COUNT = 25
 """The rows of each table that are also HTML, for a viewer that runs no script."""
 _NOT_DRIFT_FINDINGS = frozenset(Finding) - ACTIONABLE_FINDINGS
-_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 type _Record = list[FindingRow]
 """The findings on one record that have the same action."""
@@ -195,21 +194,19 @@ def _read_values(
     return values
 
 
-def _compress_lines(items: Iterable[object], max_bytes: int) -> tuple[str, int]:
-    """Return the first `items` as JSON Lines, in zlib and base64, and their number.
+def _compress_lines(
+    items: Iterable[tuple[str, Sequence[Sequence[str]]]], max_bytes: int
+) -> tuple[str, int]:
+    """Return the first `items`, each an id and its cells, as JSON Lines, and their number.
 
-    The compressor buffers its output, so `max_bytes` can be exceeded by about 100 KB.
+    The lines are compressed with zlib, and encoded as base64. The compressor buffers its output,
+    so `max_bytes` can be exceeded by about 100 KB.
     """
     compressor, data, item_count = zlib.compressobj(), bytearray(), 0
-    for item in items:
+    for record_id, cells in items:
         if len(data) >= max_bytes:
             break
-        data += compressor.compress(f"{_encode_json(_sanitize_strings(item))}\n".encode())
+        sanitized = [[text and sanitize_text(text) for text in cell] for cell in cells]
+        data += compressor.compress(encode_json([sanitize_text(record_id), sanitized]) + b"\n")
         item_count += 1
     return b64encode(data + compressor.flush()).decode(), item_count
-
-
-def _sanitize_strings(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return list(map(_sanitize_strings, value))
-    return value and sanitize_text(str(value))

@@ -55,6 +55,7 @@ from opslib.rules.takedowns import (
 )
 from opslib.sync.compare.context import (
     ComparisonContext,
+    MappedRecord,
     build_comparison,
     has_access,
     void_hide_marker,
@@ -88,17 +89,17 @@ class Comparator:
         self, kind: Kind, pair: RecordPair, now: datetime, labels: Labels
     ) -> Comparison:
         """Compare one record with its rows. The result depends only on the arguments and `self`."""
-        record, content = pair.record, None
+        record, mapped = pair.record, None
         if record and len(pair.rows) == 1 and kind is not PROJECTS:
             # Nearly every pair ends here: it is public on both sides, with the same content.
             [stored] = pair.rows
             resolution = self.parents.resolve_parent(kind, record, stored)
             if _is_public_as_expected(kind, record, stored, resolution):
-                content = build_content(kind, record, stored, labels)
-                if not find_stale_fields(kind, record, stored, labels, content=content):
+                mapped = _map_record(kind, record, stored, labels)
+                if not mapped.stale_fields:
                     return Comparison(pair, resolution)
         context = ComparisonContext(
-            self.parents, self.policy, self.recent_push_seconds, kind, pair, now, labels, content
+            self.parents, self.policy, self.recent_push_seconds, kind, pair, now, labels, mapped
         )
         rows: list[Row] | None = None
         if context.stored is not None:
@@ -107,6 +108,11 @@ class Comparator:
         elif record and not context.owned_rows:
             rows = _compare_missing_row(context, record)
         return build_comparison(context, rows, compare_owned_rows(context))
+
+
+def _map_record(kind: Kind, record: Record, stored: Row, labels: Labels) -> MappedRecord:
+    content = build_content(kind, record, stored, labels)
+    return MappedRecord(content, find_stale_fields(kind, record, stored, labels, content=content))
 
 
 def _is_public_as_expected(
@@ -211,8 +217,8 @@ def _compare_with_record(context: ComparisonContext, record: Record, stored: Row
     is_misplaced = parent is not None and not parent.is_placement_of(kind, stored)
     if parent and is_misplaced:
         context.record_wrong_placement(stored, parent)
-    content = context.content or build_content(kind, record, stored, labels)
-    if fields := find_stale_fields(kind, record, stored, labels, content=content):
+    content, fields = context.mapped or _map_record(kind, record, stored, labels)
+    if fields:
         context.findings[Finding.STALE] = StaleFields(tuple(fields))
     elif not is_misplaced and len(context.copies) == 1:
         if not is_access_wrong:

@@ -1,6 +1,7 @@
 """The inputs and findings of one comparison, and the result that they make."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from opslib.model.access import (
     AccessLevel,
@@ -58,6 +59,13 @@ from opslib.rules.takedowns import (
 )
 
 
+class MappedRecord(NamedTuple):
+    """A record's mapped content, and the fields in which its row differs."""
+
+    content: Row
+    stale_fields: list[str]
+
+
 class ComparisonContext:
     """The inputs of one comparison, and the findings that it accumulates."""
 
@@ -84,13 +92,13 @@ class ComparisonContext:
         pair: RecordPair,
         now: datetime,
         labels: Labels,
-        content: Row | None = None,
+        mapped: MappedRecord | None = None,
     ) -> None:
         self.kind, self.pair, self.now, self.labels = kind, pair, now, labels
         self.parents, self.policy = parents, policy
         self._recent_push_seconds = recent_push_seconds
-        self.content = content
-        """The record's mapped content, if it is already computed."""
+        self.mapped = mapped
+        """Set if it is already computed."""
         self.findings: dict[Finding, FindingDetail] = {}
         self.copies: list[Row] = []
         """The rows that mirror the record."""
@@ -235,7 +243,7 @@ def _build_result(context: ComparisonContext, change: Change | None) -> RecordRe
     tested_rows = change.before if change and context.skip_reason is None else pair.rows
     is_narrow = expected_level is not None and expected_level < AccessLevel.PUBLIC
     should_be_private = (is_narrow and kind.is_any_public(tested_rows, now)) or any(
-        kind.is_public(old_row, now) and not kind.is_public(row, now)
+        not kind.is_public(row, now) and kind.is_public(old_row, now)
         for old_row, row in (change.row_pairs if change else ())
     )
     is_leak = Finding.LEAK in context.findings or (

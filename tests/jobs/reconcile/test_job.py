@@ -310,3 +310,18 @@ class TestRootCauses:
             "Lists, organizations, notifications, updates, commentPeriods and comments were not "
             "compared."
         )
+
+
+def test_edit_of_survey_findings_does_not_change_saved_findings(environment):
+    record_id = environment.list_published("Organization")[0]["_id"]
+    environment.eagle.update_record(record_id, city="Smithers")
+    run = Reconcile.start(only="organizations")
+    findings = run.survey().findings
+    run.history()
+
+    findings.loc[:, "id"] = "edited"
+    run.run_remaining_steps()
+
+    saved_text = run.folder.findings_file.read_text()
+    assert record_id in saved_text
+    assert "edited" not in saved_text
