@@ -3,6 +3,7 @@
 import os
 import ssl
 import time
+import weakref
 from contextlib import closing, contextmanager
 
 import httpx
@@ -171,3 +172,17 @@ def test_deadline_covers_endless_headers_and_body(prefix):
         pytest.raises(httpx.ReadTimeout),
     ):
         client.get("/")
+
+
+def test_response_is_freed_without_garbage_collection():
+    with (
+        serve_tcp(send_response) as port,
+        create_http_client(f"http://127.0.0.1:{port}", timeout_seconds=5) as client,
+    ):
+        response = client.get("/")
+        assert response.content == BODY
+        reference = weakref.ref(response)
+
+        del response
+
+        assert reference() is None

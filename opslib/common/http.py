@@ -38,7 +38,7 @@ def create_http_client(
     `timeout_seconds` is the deadline for each request, from connecting to the body's last byte.
     Raises UsageError if a proxy or CA variable that applies to `url` is invalid.
     """
-    return httpx.Client(
+    return _Client(
         base_url=url,
         headers={"Accept-Encoding": "gzip", **(headers or {})},
         timeout=httpx.Timeout(timeout_seconds, connect=CONNECT_TIMEOUT_SECONDS),
@@ -98,6 +98,15 @@ def _create_ssl_context() -> ssl.SSLContext:
             cause = "it is not a PEM file" if isinstance(error, ssl.SSLError) else error.strerror
             raise UsageError(f"{name} names {path}, which cannot be loaded: {cause}.") from None
     return context
+
+
+class _Client(httpx.Client):
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        response = super().send(request, **options)
+        if response.is_closed:
+            # httpx's stream refers back to the response. That cycle would keep the body in memory.
+            response.stream = httpx.ByteStream(b"")
+        return response
 
 
 class _BoundedTransport(httpx.BaseTransport):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 ALLOCATION_THRESHOLD = 30_000
-"""Above the number of containers in one page. A higher one retains more HTTP response bodies."""
+"""Above the number of containers in one page."""
 
 
 @contextmanager
