@@ -208,7 +208,7 @@ class _FindingSteps:
                 allow_widen=True,
             )
         description = "If they did take down {}, record that, so that it is held and not drift."
-        yield from _iterate_takedown_commands(takedowns, description)
+        yield from _iterate_takedown_commands(takedowns, description, is_alternative=True)
 
     def _select_results(self, reason: SkipReason | ApplyStatus) -> list[RecordResult]:
         return [result for result in self.results if result.unresolved_reason is reason]
@@ -224,14 +224,18 @@ class _FindingSteps:
         return {"ids_file": self.directory.path / file_name}
 
 
-def _iterate_takedown_commands(results: list[RecordResult], description: str) -> Iterator[NextStep]:
+def _iterate_takedown_commands(
+    results: list[RecordResult], description: str, *, is_alternative: bool = False
+) -> Iterator[NextStep]:
     """`description` has a `{}` for the record. A takedown names one, so only a few are listed."""
     listed = results[:MAX_INLINE_IDS]
     for result in listed:
         text = f"{description.format(f'{result.kind.noun} {result.key}')} Plan its takedown."
         if result is listed[-1] and (other_count := len(results) - len(listed)):
             text += f" findings.csv has {other_count:,} more."
-        yield build_step(StepPurpose.PLAN, text, "takedown", record_id=result.key)
+        yield build_step(
+            StepPurpose.PLAN, text, "takedown", record_id=result.key, is_alternative=is_alternative
+        )
 
 
 def _is_fixed_by_plain_repair(result: RecordResult, unseeded: set[str]) -> bool:

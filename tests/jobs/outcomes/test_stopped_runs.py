@@ -113,7 +113,7 @@ def parse_unconfirmed_keys(run):
 
 def parse_written_counts(run):
     """Return the counts in a sentence such as "Wrote 1 project and 2 comments.", by kind."""
-    [sentence] = re.findall(r"(?:Wrote|Repaired|Undid|Pushed) (.*?)\.", run.verdict)
+    [sentence] = re.findall(r"(?:Wrote|Repaired|Undid|Pushed|It hid) (.*?)\.", run.verdict)
     kinds = {noun: kind for kind, noun in NOUNS.items()}
     pairs = re.findall(r"(\d+) (.+?)s?(?:, | and |$)", sentence)
     return {kinds[noun]: int(count) for count, noun in pairs}

@@ -192,7 +192,11 @@ def test_jobs_held_record_is_no_drift_and_only_undo_with_allow_widen_releases_it
 def test_reconcile_suspected_takedown_offers_command_that_ends_the_alert(environment):
     key = environment.get_document()["_id"]
     environment.edit_row("documents", key, read=["staff"], ownRead=["staff"])
-    assert f"opslib takedown {key}" in get_commands(Reconcile.run())
+    steps = Reconcile.run().result.next_steps
+    assert [(step.command, step.is_alternative) for step in steps] == [
+        (f"opslib repair --id {key} --allow-widen", False),
+        (f"opslib takedown {key}", True),
+    ]
 
     run = take_down(key)
 
