@@ -7,6 +7,7 @@ from the previous one, so none has to read a year of CSV files.
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date
 from pathlib import Path
+from sys import intern
 from typing import Literal, NamedTuple, Self
 
 import pandas as pd
@@ -27,7 +28,8 @@ _RECORD_COLUMNS = ["kind", "id"]
 
 
 def select_actionable_findings(findings: pd.DataFrame) -> pd.DataFrame:
-    return findings[findings["finding"].isin(ACTIONABLE_FINDINGS)].drop_duplicates(KEY_COLUMNS)
+    is_actionable = findings["finding"].isin(ACTIONABLE_FINDINGS)
+    return findings.loc[is_actionable, [*_COLUMNS, "is_leak"]].drop_duplicates(KEY_COLUMNS)
 
 
 def get_run_date(result: Result) -> date:
@@ -53,14 +55,15 @@ class OpenFindings(BaseModel):
     def advance_to_run(self, result: Result, findings: pd.DataFrame) -> Self:
         """Return the dates after the run `result` has reported `findings`."""
         since: dict[str, dict[str, dict[str, date]]] = {}
+        run_date = get_run_date(result)
         for kind, finding, row_id in findings[KEY_COLUMNS].to_numpy():
-            first_seen = self._get_date(kind, finding, row_id) or get_run_date(result)
+            first_seen = self._get_date(kind, finding, row_id) or run_date
             since.setdefault(kind, {}).setdefault(finding, {})[row_id] = first_seen
         return self.model_copy(update={"since": since})
 
     def format_dates(self, findings: pd.DataFrame) -> list[str]:
         """Return each finding's date, or "" for one that is not open."""
-        return [str(self._get_date(*key) or "") for key in findings[KEY_COLUMNS].to_numpy()]
+        return [intern(str(self._get_date(*key) or "")) for key in findings[KEY_COLUMNS].to_numpy()]
 
     def _get_date(self, kind: str, finding: str, row_id: str) -> date | None:
         return self.since.get(kind, {}).get(finding, {}).get(row_id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from more_itertools import chunked, take
@@ -206,10 +206,10 @@ class PairReader:
         """Return the hints for the source: with the stored parents, without unpublished ones."""
         if kind.dataset:
             return parent_hints
-        hints = {key: set(parent_keys) for key, parent_keys in parent_hints.items()}
+        hints = dict(parent_hints)
         if not all(hints.values()):
             for key, rows in spool.iterate_values():
-                hints[key].update(str(kind.get_partition_key(row)) for row in rows)
+                hints[key] = (*hints[key], *(str(kind.get_partition_key(row)) for row in rows))
         [parent_kind] = kind.parents
         published_parents = self._get_published_parents(kind)
         unpublished_parents = {
@@ -217,11 +217,17 @@ class PairReader:
             for key in set().union(*hints.values()) - published_parents
             if self.is_scanned(parent_kind) or self._parent_index.get_entries(parent_kind, key)
         }
+
+        @cache  # so that siblings share one set
+        def remove_unpublished(parent_keys: frozenset[str]) -> frozenset[str]:
+            return parent_keys - unpublished_parents
+
         # After a full scan, a record that has no published parent cannot be elsewhere.
         return {
-            key: parent_keys - unpublished_parents
+            key: remaining_keys
             for key, parent_keys in hints.items()
-            if not (self.is_scanned(kind) and parent_keys <= unpublished_parents)
+            if (remaining_keys := remove_unpublished(frozenset(parent_keys)))
+            or not self.is_scanned(kind)
         }
 
     def _get_published_parents(self, kind: Kind) -> set[str]:

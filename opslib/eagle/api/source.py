@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from more_itertools import chunked
 
@@ -152,7 +153,8 @@ class ApiSource:
 
     def _get_comments(self, parent_hints: Mapping[str, Collection[str]]) -> Iterator[RecordBatch]:
         """Read the hinted periods, then the periods to which the missing comments have moved."""
-        hints = {key.lower(): normalize_keys(keys) for key, keys in parent_hints.items()}
+        normalize_hint = cache(normalize_keys)  # so that siblings share one set
+        hints = {key.lower(): normalize_hint(frozenset(keys)) for key, keys in parent_hints.items()}
         missing_ids = normalize_keys(hints)
         failures: dict[str, str] = {}
 
