@@ -1,8 +1,9 @@
 """Each record's latest state in a run. A write enters it when it commits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 
 import pandas as pd
 
@@ -94,18 +95,16 @@ class ResultLog:
     def get_remaining(self, found: RecordResult) -> RecordResult | None:
         return self._remaining[found.kind].get(found.key)
 
-    def list_resolved(self) -> list[RecordResult]:
-        """Return the found results, reduced to the findings that a write or a push has fixed."""
-        resolved = []
+    def iterate_resolved(self) -> Iterator[RecordResult]:
+        """Yield the found results, reduced to the findings that a write or a push has fixed."""
         for found in self.list_found():
             remaining = self.get_remaining(found)
             open_findings = remaining.findings if remaining else {}
             fixed = {f: detail for f, detail in found.findings.items() if f not in open_findings}
             if found.is_applied:  # it is listed even if its write fixed no finding entirely
-                resolved.append(found._replace(findings=fixed or found.findings, skip_reason=None))
+                yield found._replace(findings=fixed or found.findings, skip_reason=None)
             elif fixed:
-                resolved.append(found._replace(findings=fixed, action=None, skip_reason=None))
-        return resolved
+                yield found._replace(findings=fixed, action=None, skip_reason=None)
 
     def list_states(self, *, is_dry_run: bool) -> list[RecordState]:
         states = []
@@ -129,7 +128,7 @@ class ResultLog:
 
     def build_findings(self) -> pd.DataFrame:
         """Return the rows of findings.csv: what is fixed, and what remains."""
-        return build_findings_frame([*self.list_resolved(), *self.list_remaining()])
+        return build_findings_frame(chain(self.iterate_resolved(), self.list_remaining()))
 
     def _set_remaining(self, kind: Kind, key: str, result: RecordResult | None) -> None:
         if result is None:
