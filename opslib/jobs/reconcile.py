@@ -50,11 +50,12 @@ class Reconcile(Job[ReconcileParameters]):
         history.open_findings.write(self.folder)
         if history.baselines:
             self._selection.related_runs["previous"] = history.baselines[0].result.run
-        results = self._run.log.list_remaining()
-        needs_attention = any(result.needs_attention for result in results)
-        if not (self.parameters.scope or self._read_errors or needs_attention):
+        state = self._get_state()
+        if state.is_full_scan and not (
+            state.problem or any(r.is_unresolved for r in state.records)
+        ):
             self.context.save_pairing()
-        return build_history_view(history, self.result, sum(result.is_drift for result in results))
+        return build_history_view(history, self.result, sum(r.is_drift for r in state.records))
 
     def _prepare_run(self) -> None:
         parameters = self.parameters

@@ -80,11 +80,8 @@ def get_access_change(change: Change) -> AccessChange:
 
     The result is SAME for any other change, and for a create.
     """
-    row_pairs = change.row_pairs
-    if all(old_row.get("read") == row.get("read") for old_row, row in row_pairs):
-        return AccessChange.SAME
     results_by_row = defaultdict(set)
-    for old_row, row in row_pairs:
+    for old_row, row in change.row_pairs:
         results_by_row[row["id"]].add(compare_access(old_row.get("read"), row.get("read")))
     # A merged row is wider only if it is wider than each of its copies.
     if {AccessChange.WIDER} in results_by_row.values():

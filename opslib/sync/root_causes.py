@@ -134,7 +134,7 @@ class RootCauseTracker:
             return cause.kind, cause.finding
 
         for result in results:
-            if (cause := result.root_cause) and result.needs_attention:
+            if result.needs_attention and (cause := result.root_cause):
                 key = add_root(cause)
                 if (cause.kind, cause.key) == (result.kind, result.key):
                     root_names[key][result.key] = result.name
